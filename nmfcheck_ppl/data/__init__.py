@@ -1,0 +1,1 @@
+"""Validated, labelled counts, and the readers that make them from files."""

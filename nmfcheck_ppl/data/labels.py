@@ -1,0 +1,142 @@
+"""Labels of documents and terms, and joins by label."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def show(label: Any) -> str:
+    """A label or value as a message quotes it."""
+    return repr(label.item() if isinstance(label, np.generic) else label)
+
+
+def show_some(labels: Iterable[Any]) -> str:
+    """The first few labels, and how many more there are."""
+    labels = list(labels)
+    more = f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
+    return ", ".join(map(show, labels[:5])) + more
+
+
+def as_labels(labels: Any, size: int, what: str) -> pd.Index:
+    """A flat index of `size` labels: the positions when there are no labels."""
+    if labels is None:
+        return pd.RangeIndex(size)
+    index = labels if isinstance(labels, pd.Index) else pd.Index(labels)
+    if len(index) != size:
+        raise ValueError(f"Got {len(index):,} labels for {size:,} {what}s.")
+    # Labels become netCDF coordinates, which must be flat and of one plain type.
+    if isinstance(index, pd.MultiIndex):
+        return pd.Index([" / ".join(map(str, parts)) for parts in index])
+    if index.hasnans:
+        raise ValueError(f"The {what} at position {index.isna().argmax()} has a missing label.")
+    if isinstance(index, pd.CategoricalIndex):
+        index = index.astype(index.categories.dtype)
+    if index.inferred_type.startswith("mixed"):
+        index = index.map(str)
+    return index.copy()
+
+
+def make_unique(labels: pd.Index, what: str) -> pd.Index:
+    """Number the repeats of a label, as in a, a-1, a-2, so that a label means one thing."""
+    if labels.is_unique:
+        return labels
+    repeated = labels.duplicated()
+    warnings.warn(
+        f"Repeated {what} labels stay separate and get the suffixes -1, -2, ...: "
+        f"{show_some(labels[repeated].unique())}.",
+        stacklevel=3,
+    )
+    names = [str(label) for label in labels]
+    taken = set(names)
+    suffixes = {names[position]: count(1) for position in np.flatnonzero(repeated)}
+    for position in np.flatnonzero(repeated):
+        stem = names[position]
+        names[position] = next(new for n in suffixes[stem] if (new := f"{stem}-{n}") not in taken)
+        taken.add(names[position])
+    return pd.Index(names, name=labels.name)
+
+
+def positions(labels: pd.Index, key: Any, what: str) -> np.ndarray:
+    """The positions that a mask, a slice, positions or labels pick.
+
+    Integers are positions, unless they come in a ``pandas.Index``.
+    """
+    everything = np.arange(len(labels))
+    if key is None or isinstance(key, slice):
+        return everything[key or slice(None)]
+    if isinstance(key, pd.Series) and pd.api.types.is_bool_dtype(key):
+        key = join(key, labels, "mask").to_numpy(bool, na_value=False)
+    wanted = np.atleast_1d(key)
+    if wanted.dtype == bool:
+        if wanted.shape != everything.shape:
+            raise ValueError(f"The mask has {wanted.size:,} entries for {len(labels):,} {what}s.")
+        return everything[wanted]
+    if wanted.dtype.kind in "iu" and not isinstance(key, pd.Index):
+        outside = wanted[(wanted >= len(labels)) | (wanted < -len(labels))]
+        if outside.size:
+            raise ValueError(f"No {what} at position {outside[0]}: there are {len(labels):,}.")
+        return everything[wanted]
+    found = labels.get_indexer(wanted)
+    if (found < 0).any():
+        raise ValueError(f"No {what} is labelled {show_some(wanted[found < 0])}.")
+    return found
+
+
+def join(table: Any, labels: pd.Index, name: str, what: str = "document") -> Any:
+    """The rows of a Series or DataFrame for these labels, in their order."""
+    if table.index.equals(labels):
+        return table.set_axis(labels)
+    # Ids are often numbers in one table and text in the other.
+    have, wanted = table.index.map(str), labels.map(str)
+    missing = labels[~wanted.isin(have)]
+    if len(missing):
+        raise ValueError(
+            f"The {name} is joined by label and lacks the {what}s {show_some(missing)}. "
+            f"Its own labels are {show_some(table.index)}."
+        )
+    needed = have.isin(wanted)
+    table, have = table[needed], have[needed]
+    if not have.is_unique:
+        repeats = show_some(have[have.duplicated()].unique())
+        raise ValueError(f"The {name} has more than one row for {repeats}.")
+    return table.iloc[have.get_indexer(wanted)].set_axis(labels)
+
+
+def as_metadata(metadata: Any, docs: pd.Index) -> pd.DataFrame:
+    """A copy of the metadata with one row for each document, in their order."""
+    if metadata is None:
+        return pd.DataFrame(index=docs)
+    if isinstance(metadata, Mapping):
+        columns = {name: as_column(values, docs, show(name)) for name, values in metadata.items()}
+        return pd.DataFrame(columns, index=docs)
+    table = pd.DataFrame(metadata)
+    if isinstance(table.index, pd.RangeIndex) and not isinstance(docs, pd.RangeIndex):
+        table = index_by_ids(table, docs)
+    return join(table, docs, "metadata").copy()
+
+
+def index_by_ids(table: pd.DataFrame, docs: pd.Index) -> pd.DataFrame:
+    """Index a table by the column that names the most documents, if any names one."""
+    ids = docs.map(str)
+    n_named = [ids.isin(column.map(str)).sum() for _, column in table.items()]
+    # A few numeric ids turn up in any column of numbers by chance.
+    needed = len(docs) if pd.api.types.is_numeric_dtype(docs) else 1
+    if max(n_named, default=0) < needed:
+        return table
+    return table.set_index(table.columns[np.argmax(n_named)])
+
+
+def as_column(values: Any, docs: pd.Index, name: str) -> pd.Series:
+    """One value for each document: a Series goes by label, and anything else by position."""
+    if isinstance(values, pd.Series):
+        return join(values, docs, name).copy()
+    if np.shape(values) != (len(docs),):
+        raise ValueError(
+            f"The {name} needs one label for each of the {len(docs):,} documents, "
+            f"but has shape {np.shape(values)}."
+        )
+    return pd.Series(values, index=docs, name=getattr(values, "name", None), copy=True)

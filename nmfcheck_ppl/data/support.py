@@ -1,0 +1,83 @@
+"""Which values a matrix may hold, and the error for the first cell that holds another."""
+
+from typing import Literal, get_args
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .convert import BLOCK
+from .labels import show
+from .limits import MAX_COUNT
+
+Support = Literal["counts", "non_negative", "positive", "real"]
+
+_NOT_RAW = (
+    "If the values were normalised, logged or scaled, pass the raw counts (in AnnData, with "
+    'layer=). To model real values, use family="gaussian" (any sign), "gamma" (positive) or '
+    "Tweedie(power) (zero or more)."
+)
+
+
+def check_support(matrix: sparse.csr_array, support: str, docs: pd.Index, terms: pd.Index) -> None:
+    """Raise a ValueError that names the first cell, in row order, outside the support."""
+    if support not in get_args(Support):
+        raise ValueError(f"support must be one of {get_args(Support)}, not {support!r}.")
+    if matrix.nnz == 0:
+        raise ValueError("Every cell of the matrix is zero, so there is nothing to model.")
+    cells = [_first_bad_value(matrix, support)]
+    if support == "positive":
+        cells.append(_first_zero(matrix))
+    if any(cells):
+        row, column = min(filter(None, cells))
+        value = matrix[row, column]
+        cause, advice = _diagnose(value)
+        raise ValueError(
+            f"The matrix has {cause}: {value} at document {show(docs[row])}, "
+            f"term {show(terms[column])}. {advice}"
+        )
+
+
+def storage_type(data: np.ndarray, support: str) -> type:
+    """The dtype in which checked values are kept."""
+    if support != "counts":
+        return np.float64
+    return np.int32 if int(data.max()) <= np.iinfo(np.int32).max else np.int64
+
+
+def _first_bad_value(matrix: sparse.csr_array, support: str) -> tuple[int, int] | None:
+    for start in range(0, matrix.nnz, BLOCK):
+        values = matrix.data[start : start + BLOCK].astype(np.float64)
+        good = np.isfinite(values)
+        if support != "real":
+            good &= values >= 0
+        if support == "counts":
+            good &= (values == np.floor(values)) & (values <= MAX_COUNT)
+        if not good.all():
+            entry = start + good.argmin()
+            return int(np.searchsorted(matrix.indptr, entry, "right") - 1), matrix.indices[entry]
+    return None
+
+
+def _first_zero(matrix: sparse.csr_array) -> tuple[int, int] | None:
+    short_rows = np.flatnonzero(np.diff(matrix.indptr) < matrix.shape[1])
+    if not short_rows.size:
+        return None
+    return short_rows[0], (matrix[short_rows[:1]].toarray() == 0).argmax()
+
+
+def _diagnose(value: float) -> tuple[str, str]:
+    if np.isnan(value):
+        return "a missing (NaN or masked) value", "If missing means zero, fill such cells with 0."
+    if np.isinf(value):
+        return "an infinite value", "Every value must be finite."
+    if value < 0:
+        return "a negative value", _NOT_RAW
+    if value == 0:
+        return (
+            "a zero where values must be positive",
+            "Tweedie(power), 1 < power < 2, allows zeros.",
+        )
+    if value > MAX_COUNT:
+        return "too large a count", f"The limit is {MAX_COUNT:,}."
+    return "a fractional value where counts must be whole numbers", _NOT_RAW
