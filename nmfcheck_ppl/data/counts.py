@@ -69,7 +69,7 @@ class Counts:
         layer: str | None = None,
         support: Support = "counts",
     ) -> None:
-        values, own_docs, own_terms, own_metadata, orientation = _unpack(X, layer)
+        values, own_docs, own_terms, own_metadata, orientation = unpack(X, layer)
         check_size(values.shape)
         docs = as_labels(own_docs if docs is None else docs, values.shape[0], "document")
         terms = as_labels(own_terms if terms is None else terms, values.shape[1], "term")
@@ -180,7 +180,7 @@ def as_counts(X: Any, *, support: Support = "counts") -> Counts:
     return X
 
 
-def _unpack(X: Any, layer: str | None) -> tuple[Any, Any, Any, pd.DataFrame | None, str]:
+def unpack(X: Any, layer: str | None) -> tuple[Any, Any, Any, pd.DataFrame | None, str]:
     """A container's values, document labels, term labels, metadata and orientation."""
     if hasattr(X, "obs_names") and hasattr(X, "layers"):
         values, terms = _anndata_layer(X, layer)

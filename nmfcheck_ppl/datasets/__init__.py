@@ -49,9 +49,9 @@ def state_of_the_union(n_passages: int | None = None) -> Counts:
     if n_passages is None:
         return corpus
     total = corpus.shape[0]
-    if not isinstance(n_passages, int | np.integer) or not 50 <= n_passages <= total:
+    if not isinstance(n_passages, int | np.integer) or not 10 <= n_passages <= total:
         # Fewer passages share too few terms to leave each of them a word.
-        raise ValueError(f"n_passages must be a whole number from 50 to {total}, not {n_passages}.")
+        raise ValueError(f"n_passages must be a whole number from 10 to {total}, not {n_passages}.")
     spread = np.linspace(0, total - 1, n_passages).round().astype(int)
     return corpus.select(spread, min_docs=_MIN_PASSAGES_WITH_TERM)
 

@@ -1,0 +1,121 @@
+"""Text files and worksheets as grids of text, cut down to the table that they hold.
+
+A grid is a DataFrame indexed by line number. A blank cell is "", and a cell past the end of
+a short line is None.
+"""
+
+import csv
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .common import choose, extension, open_text, require
+from .numbers import is_number
+
+WORKBOOKS = (".xlsx", ".xlsm")
+
+
+def read_grid(
+    path: Path, sep: str | None = None, encoding: str | None = None, sheet: str | None = None
+) -> pd.DataFrame:
+    if extension(path) in WORKBOOKS:
+        rows = _worksheet_rows(path, sheet)
+    else:
+        rows = _text_rows(path, sep, encoding)
+    rows = {line: row for line, row in rows.items() if any(row)}
+    if not rows:
+        raise ValueError("The file is empty.")
+    return _trim(pd.DataFrame(list(rows.values()), index=list(rows), dtype=object))
+
+
+def split_header(grid: pd.DataFrame) -> pd.DataFrame:
+    """The table under the grid's first row, with that row as its column names."""
+    names = [name or "" for name in grid.iloc[0]]
+    if all(names[:-1]) and not names[-1]:  # R writes no name above its row names
+        names = ["", *names[:-1]]
+    if len(grid) == 1:
+        raise ValueError("The table has a header but no rows.")
+    return grid.iloc[1:].set_axis(names, axis=1)
+
+
+def _text_rows(path: Path, sep: str | None, encoding: str | None) -> dict[int, list[str]]:
+    with open_text(path, encoding) as file:
+        if sep is None:
+            sep = _find_separator(list(islice(filter(str.strip, file), 50)))
+            file.seek(0)
+        sep = sep.replace("\\t", "\t")  # as typed in a shell
+        if len(sep) != 1:
+            raise ValueError(f"sep must be one character, not {sep!r}.")
+        reader = _split(map(str.lstrip, file) if sep == " " else file, sep, strict=True)
+        try:
+            return {reader.line_num: list(map(str.strip, row)) for row in reader}  # noqa: B035
+        except csv.Error as error:
+            raise ValueError(f"Line {reader.line_num} has bad quoting: {error}.") from error
+
+
+def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
+
+
+def _find_separator(lines: list[str]) -> str:
+    """The separator that cuts the most lines into equally many cells."""
+
+    def n_regular_lines(sep: str) -> int:
+        # A wrong separator leaves a whole line in one cell, which may be past csv's limit.
+        rows = _split((line for line in lines if sep in line), sep)
+        try:
+            return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+        except csv.Error:
+            return 0
+
+    # Commas come last, to lose a tie: they also turn up inside numbers.
+    best = max("\t;|,", key=n_regular_lines)
+    return " " if n_regular_lines(" ") > 2 * n_regular_lines(best) else best
+
+
+def _worksheet_rows(path: Path, sheet: str | None) -> dict[int, list[str]]:
+    require("openpyxl")
+    sheets = pd.read_excel(
+        path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+    )
+    filled = [name for name, cells in sheets.items() if not cells.empty]
+    if not filled:
+        return {}
+    cells = sheets[choose("sheet", sheet, filled)].to_numpy()
+    return {line: [str(cell).strip() for cell in row] for line, row in enumerate(cells, 1)}
+
+
+def _trim(grid: pd.DataFrame) -> pd.DataFrame:
+    """Leave out titles above the table, notes below it and blank columns."""
+    cells = grid.to_numpy()
+    filled = cells.astype(bool)
+    n_filled = filled.sum(axis=1)
+    last_column = np.flatnonzero(filled[n_filled.argmax()])[-1]
+    is_title = ~filled[:, last_column] & (n_filled <= n_filled.max() / 2)
+    is_note = is_title & (n_filled == 1)
+    top, bottom = is_title.argmin(), len(grid) - is_note[::-1].argmin()
+    # Warn of what might have been a row of the table that lost its other cells.
+    doubtful = [row for row in range(top) if any(map(is_number, cells[row][filled[row]]))]
+    for row in [*doubtful, *range(bottom, len(grid))]:
+        text = " ".join(cells[row][filled[row]])
+        warnings.warn(f"Left out line {grid.index[row]} as a note: {text!r}.", stacklevel=2)
+    grid = grid.iloc[top:bottom, filled[top:bottom].any(axis=0)]
+    _check_line_lengths(grid.iloc[1:])
+    return grid
+
+
+def _check_line_lengths(body: pd.DataFrame) -> None:
+    lengths = body.notna().sum(axis=1)
+    if lengths.nunique() > 1:
+        usual = lengths.mode().iloc[0]
+        line = lengths.index[lengths != usual][0]
+        raise ValueError(
+            f"Line {line} has {lengths[line]} cells, where others have {usual}. Look for a "
+            "missing cell, or for a separator inside a label or number that is not in quotes."
+        )

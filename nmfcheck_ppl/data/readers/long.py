@@ -1,0 +1,70 @@
+"""Tables with one line for each document, term and count."""
+
+import re
+from typing import Any
+
+import pandas as pd
+from scipy import sparse
+
+from ..labels import show
+from .common import Contents
+from .layout import DOC_NAME, TERM_NAME
+from .metadata import with_types
+from .numbers import is_text, to_numbers
+from .totals import TOTAL
+
+_COUNT_NAME = re.compile(r"n|(count|freq|frequency|value|umi|read)s?", re.I)
+
+
+def named_long_columns(table: pd.DataFrame) -> list[Any] | None:
+    """The document, term and count columns, if the header names one of each."""
+    names = []
+    for pattern in (DOC_NAME, TERM_NAME, _COUNT_NAME):
+        matches = [name for name in table.columns if pattern.fullmatch(str(name))]
+        if len(matches) != 1:
+            return None
+        names += matches
+    # "document", "word" and "count" may also be three terms of a wide table.
+    is_narrow = sum(name != "" for name in table.columns) == 3
+    return names if is_narrow or is_text(table[names[1]]) else None
+
+
+def looks_long(table: pd.DataFrame) -> bool:
+    """Whether a table might be a long one under names that say nothing."""
+    if table.shape[1] != 3 or table.iloc[:, 0].is_unique:
+        return False
+    return is_text(table.iloc[:, 1]) or (
+        len(table) > 3 and not table.iloc[:, :2].duplicated().any()
+    )
+
+
+def from_long(
+    table: pd.DataFrame,
+    facts: pd.DataFrame,
+    *,
+    decimal: str | None,
+    blank: float | str | None,
+) -> Contents:
+    """Sum a table of document, term and count. `facts` describe each line's document."""
+    for _, labels in table.iloc[:, :2].items():
+        unlabelled = labels.isna() | (labels == "")
+        if unlabelled.any():
+            raise ValueError(
+                f"Line {unlabelled.idxmax()} has no label in column {show(labels.name)}. "
+                "Every line of a long table needs a document and a term; remove any totals."
+            )
+    rows, docs = pd.factorize(table.iloc[:, 0])
+    columns, terms = pd.factorize(table.iloc[:, 1])
+    if TOTAL.fullmatch(str(docs[-1])):
+        raise ValueError(f"The last document, {show(docs[-1])}, looks like totals. Remove it.")
+    values = to_numbers(table.iloc[:, 2:], decimal, blank).ravel()
+    matrix = sparse.coo_array((values, (rows, columns)), shape=(len(docs), len(terms)))
+
+    for name, column in facts.items():
+        varies = column.groupby(rows).nunique() > 1
+        if varies.any():
+            raise ValueError(f"{show(name)} varies within document {show(docs[varies.argmax()])}.")
+    metadata = with_types(facts[~table.iloc[:, 0].duplicated()])
+    doc, term, count = map(show, table.columns)
+    orientation = f"long table: column {doc} is documents, {term} is terms, {count} is counts"
+    return Contents(matrix, orientation, docs.tolist(), terms.tolist(), metadata)

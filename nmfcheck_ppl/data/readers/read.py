@@ -1,0 +1,200 @@
+"""Counts from a file: tell its format, call that reader, attach labels and metadata."""
+
+import inspect
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+from ..counts import Counts
+from ..labels import as_labels, as_metadata
+from ..support import Support
+from .cells import WORKBOOKS
+from .common import Contents, choose, extension, open_text, read_labels
+from .matrices import LDAC_LINE, read_ldac, read_matrix_market, read_numpy, read_uci
+from .metadata import PARQUET, read_metadata
+from .single_cell import label_files, read_10x, read_h5ad
+from .tables import read_table
+
+READERS: dict[str, Callable[..., Contents]] = {
+    "table": read_table,
+    "wide": read_table,
+    "long": read_table,
+    "mtx": read_matrix_market,
+    "numpy": read_numpy,
+    "10x": read_10x,
+    "h5ad": read_h5ad,
+    "uci": read_uci,
+    "ldac": read_ldac,
+}
+_EXTENSIONS = {
+    **dict.fromkeys((".csv", ".tsv", *WORKBOOKS, *PARQUET), "table"),
+    **dict.fromkeys((".npz", ".npy"), "numpy"),
+    **dict.fromkeys((".h5", ".hdf5"), "10x"),
+    **dict.fromkeys((".ldac", ".lda-c"), "ldac"),
+    ".h5ad": "h5ad",
+}
+_UNREADABLE = (".xls", ".ods", ".rds", ".rda", ".rdata", ".pkl", ".pickle", ".loom", ".mat", ".zip")
+
+
+def read_counts(
+    path: str | PathLike[str],
+    *,
+    format: str | None = None,
+    orientation: str | None = None,
+    metadata: Any = None,
+    docs: Any = None,
+    terms: Any = None,
+    support: Support = "counts",
+    layer: str | None = None,
+    genome: str | None = None,
+    feature_type: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    metadata_columns: str | Sequence[str] | None = None,
+    header: bool | str | None = None,
+    row_labels: bool | str | None = None,
+    sheet: str | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    blank: float | str | None = None,
+    encoding: str | None = None,
+) -> Counts:
+    """Read counts from a file or a Cell Ranger folder.
+
+    Most files need no option. When a file can be read in two ways, the error names the option
+    that settles it. Every option may be a plain string.
+
+    Parameters
+    ----------
+    path : str or path
+        CSV or TSV, Excel, Parquet, Matrix Market, .npz or .npy, a 10x folder or .h5, .h5ad,
+        UCI bag-of-words, LDA-C or a SigProfiler catalogue. Text may be gzipped.
+    format : {"table", "wide", "long", "mtx", "numpy", "10x", "h5ad", "uci", "ldac"}, optional
+        By default, told from the file's name and first lines. A table is wide or long.
+    orientation : {"docs-by-terms", "terms-by-docs"}, optional
+        The file's rows and columns, for wide tables, Matrix Market and NumPy. Documents are
+        in rows by default, except in mutation catalogues.
+    metadata : path or DataFrame, optional
+        Facts about the documents, joined by label and added to any that the file holds.
+    docs, terms : path or sequence, optional
+        Labels, or a file with one on each line.
+    support : {"counts", "non_negative", "positive", "real"}
+        The values allowed.
+    layer : str, optional
+        The layer of an .h5ad, or the array of an .npz that holds several.
+    genome, feature_type : str, optional
+        The 10x features to keep. The type defaults to "Gene Expression"; "all" keeps all.
+    columns : str or sequence, optional
+        A long table's document, term and count columns, as in ``"speech,word,n"``.
+    metadata_columns : str or sequence, optional
+        Columns of a table that describe its rows and hold no counts, as in ``"year,party"``.
+    header, row_labels : bool or {"yes", "no"}, optional
+        Whether a table's first row, and its first column, hold labels.
+    sheet : str, optional
+        The worksheet, when more than one is filled.
+    sep, decimal : str, optional
+        A table's separator, and its decimal mark ("." or ",").
+    blank : float, optional
+        The number that a table's blank cells stand for. By default they are an error.
+    encoding : str, optional
+        Of text tables and of label and metadata files. The default is UTF-8.
+
+    Returns
+    -------
+    Counts
+        Its ``orientation`` states which way the file was read.
+
+    Raises
+    ------
+    ValueError
+        If the file is malformed or ambiguous, or its values are outside the support.
+    """
+    options = {
+        "orientation": orientation,
+        "layer": layer,
+        "genome": genome,
+        "feature_type": feature_type,
+        "columns": columns,
+        "metadata_columns": metadata_columns,
+        "header": header,
+        "row_labels": row_labels,
+        "sheet": sheet,
+        "sep": sep,
+        "decimal": decimal,
+        "blank": blank,
+    }
+    docs, terms = _load_labels(docs, encoding), _load_labels(terms, encoding)
+    with _reading(path) as file:
+        format = choose("format", format or _find_format(file, encoding), list(READERS))
+        accepted = inspect.signature(READERS[format]).parameters
+        for name, value in options.items():
+            if value is not None and name not in accepted:
+                raise ValueError(f"{name}= does not apply to the format {format!r}.")
+        options |= {"format": format, "terms": terms, "encoding": encoding}
+        contents = READERS[format](file, **{n: v for n, v in options.items() if n in accepted})
+        docs = contents.docs if docs is None else docs
+        terms = contents.terms if terms is None else terms
+        counts = Counts(contents.values, docs=docs, terms=terms, support=support)
+    counts.orientation = contents.orientation
+    if contents.metadata is not None:
+        counts.metadata = contents.metadata.set_axis(counts.docs)
+    if metadata is not None:
+        ids = as_labels(docs, counts.shape[0], "document")  # before repeats were renamed
+        if isinstance(metadata, str | PathLike):
+            with _reading(metadata) as file:
+                metadata = read_metadata(file, ids, encoding)
+        for name, column in as_metadata(metadata, ids).set_axis(counts.docs).items():
+            counts.metadata[name] = column
+    return counts
+
+
+def _find_format(path: Path, encoding: str | None) -> str:
+    suffix = extension(path)
+    if path.is_dir():
+        return "10x"
+    if suffix in (".mtx", ".mm"):
+        return "10x" if label_files(path) else "mtx"
+    if suffix in _EXTENSIONS:
+        return _EXTENSIONS[suffix]
+    if suffix in _UNREADABLE:
+        raise ValueError(f"{suffix} files are not read. Save the counts as .csv, .xlsx or .mtx.")
+    with open_text(path, encoding) as file:
+        head = [file.readline() for _ in range(4)]
+    if head[0].startswith("%%MatrixMarket"):
+        return "mtx"
+    if all(line.strip().isdigit() for line in head[:3]) and len(head[3].split()) == 3:
+        return "uci"
+    if ":" in "".join(head) and all(LDAC_LINE.fullmatch(line) for line in head if line.strip()):
+        return "ldac"
+    return "table"
+
+
+def _load_labels(labels: Any, encoding: str | None) -> Any:
+    if not isinstance(labels, str | PathLike):
+        return labels
+    with _reading(labels) as file:
+        return read_labels(file, encoding)
+
+
+@contextmanager
+def _reading(path: str | PathLike[str]) -> Iterator[Path]:
+    """Turn whatever a library says of a bad file into a ValueError that names the file."""
+    file = Path(path).expanduser()
+    if not file.exists():
+        raise FileNotFoundError(f"No such file or folder: {file}")
+    try:
+        yield file
+    except UnicodeError as error:
+        raise ValueError(
+            f"{file}: This is not text in the expected encoding. Save it as UTF-8, or pass "
+            'encoding=, such as "cp1252" or "utf-16".'
+        ) from error
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from error
+    except PermissionError:
+        raise
+    except (OSError, EOFError, LookupError, OverflowError, BadZipFile, zlib.error) as error:
+        raise ValueError(f"{file}: The file could not be read: {error}") from error

@@ -1,0 +1,107 @@
+"""Cell Ranger's folders and HDF5 files, and AnnData."""
+
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ..counts import unpack
+from ..limits import check_size
+from .common import Contents, choose, first_existing, read_labels, require
+from .matrices import load_matrix_market
+
+
+def read_h5ad(path: Path, *, layer: str | None = None) -> Contents:
+    adata = require("anndata").read_h5ad(path, backed="r")
+    try:
+        check_size(adata.shape)
+        values, docs, terms, metadata, orientation = unpack(adata, layer)
+    finally:
+        adata.file.close()
+    return Contents(values, orientation, docs, terms, metadata)
+
+
+def read_10x(path: Path, *, genome: str | None = None, feature_type: str | None = None) -> Contents:
+    is_hdf5 = path.is_file() and h5py.is_hdf5(path)
+    matrix, barcodes, features = (_load_hdf5 if is_hdf5 else _load_folder)(path, genome)
+    if matrix.shape != (len(features), len(barcodes)):
+        raise ValueError(
+            f"The matrix has shape {matrix.shape}, but there are {len(features):,} features "
+            f"and {len(barcodes):,} barcodes."
+        )
+    if genome is not None:
+        if "genome" not in features:
+            raise ValueError("These files do not record genomes, so genome= cannot apply.")
+        features = features[features.genome == choose("genome", genome, features.genome.unique())]
+    # Antibody and guide counts are on another scale than genes, so they are not mixed unasked.
+    types = features["type"].unique().tolist()
+    kind = feature_type or ("Gene Expression" if "Gene Expression" in types else None)
+    if kind != "all":
+        kind = choose("feature_type", kind, types)
+        features = features[features["type"] == kind]
+    values = matrix.T if len(features) == matrix.shape[0] else matrix.tocsr()[features.index].T
+    orientation = f"10x: columns (barcodes) are documents, rows ({kind} features) are terms"
+    return Contents(values, orientation, barcodes, features["name"].tolist())
+
+
+def label_files(matrix_path: Path) -> tuple[Path, Path] | None:
+    """The barcodes and features beside a matrix, with its prefix (as in GEO's downloads)."""
+    prefix = matrix_path.name.partition("matrix.mtx")[0]
+    barcodes = first_existing(matrix_path.parent, f"{prefix}barcodes.tsv")
+    features = first_existing(matrix_path.parent, f"{prefix}features.tsv", f"{prefix}genes.tsv")
+    return (barcodes, features) if barcodes and features else None
+
+
+def _load_folder(path: Path, genome: str | None) -> tuple[Any, list[str], pd.DataFrame]:
+    if path.is_dir():
+        # Cell Ranger 1 and 2 keep each genome in a subfolder.
+        found = sorted(path.glob("*matrix.mtx*")) or sorted(path.glob("*/matrix.mtx*"))
+        if not found:
+            raise ValueError("The folder has no matrix.mtx, so it is not Cell Ranger's output.")
+        if found[0].parent != path:
+            genomes = {file.parent.name: file for file in found}
+            found = [genomes[choose("genome", genome, list(genomes))]]
+        if len(found) > 1:
+            raise ValueError(f"The folder has several matrices. Name one, such as {found[0].name}.")
+        path = found[0]
+    files = label_files(path)
+    if files is None:
+        raise ValueError(f"{path.name} needs barcodes.tsv and features.tsv or genes.tsv beside it.")
+    table = pd.read_csv(files[1], sep="\t", header=None, dtype=str, na_filter=False)
+    features = pd.DataFrame({"name": table.get(1, table[0])})
+    features["type"] = table.get(2, "Gene Expression")
+    if genome == path.parent.name:
+        features["genome"] = genome
+    return load_matrix_market(path), read_labels(files[0]), features
+
+
+def _load_hdf5(path: Path, genome: str | None) -> tuple[Any, list[str], pd.DataFrame]:
+    with h5py.File(path, "r") as file:
+        names = [name for name in file if f"{name}/barcodes" in file]
+        if not names:
+            raise ValueError('This is not Cell Ranger\'s HDF5. For AnnData, pass format="h5ad".')
+        if "matrix/features" in file:
+            group = file["matrix"]
+            stored = {"name": "name", "type": "feature_type", "genome": "genome"}
+            features = pd.DataFrame(
+                {ours: _texts(group["features"][theirs]) for ours, theirs in stored.items()}
+            )
+        else:
+            genome = choose("genome", genome, names)
+            group = file[genome]
+            features = pd.DataFrame(
+                {"name": _texts(group["gene_names"]), "type": "Gene Expression", "genome": genome}
+            )
+        shape = tuple(np.ravel(group["shape"]).tolist())
+        check_size(shape[::-1], group["data"].size)
+        parts = tuple(group[name][()] for name in ("data", "indices", "indptr"))
+        matrix = sparse.csc_array(parts, shape=shape)
+        matrix.check_format(full_check=True)  # SciPy's kernels trust the indices
+        return matrix, _texts(group["barcodes"]), features
+
+
+def _texts(dataset: h5py.Dataset) -> list[str]:
+    return dataset.asstr("utf-8")[()].tolist()

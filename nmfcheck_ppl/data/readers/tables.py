@@ -1,0 +1,92 @@
+"""CSV, TSV, Excel and Parquet: load the table, then read it as wide or as long."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..labels import show, show_some
+from .cells import WORKBOOKS, read_grid, split_header
+from .common import Contents, extension, require
+from .layout import as_flag, has_header
+from .long import from_long, looks_long, named_long_columns
+from .metadata import PARQUET
+from .wide import from_wide, join_channel_columns
+
+
+def read_table(
+    path: Path,
+    *,
+    format: str | None = None,
+    orientation: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    metadata_columns: str | Sequence[str] | None = None,
+    header: bool | str | None = None,
+    row_labels: bool | str | None = None,
+    sheet: str | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    blank: float | str | None = None,
+    encoding: str | None = None,
+) -> Contents:
+    labelled = None if row_labels is None else as_flag(row_labels, "row_labels")
+    if extension(path) in PARQUET:
+        require("pyarrow")
+        table = pd.read_parquet(path)
+        if not isinstance(table.index, pd.RangeIndex):
+            names = [name or "" for name in table.index.names]
+            table = pd.concat([table.index.to_frame().set_axis(names, axis=1), table], axis=1)
+        table.index = pd.RangeIndex(1, len(table) + 1)
+    else:
+        grid = read_grid(path, sep, encoding, sheet)
+        if has_header(grid) if header is None else as_flag(header, "header"):
+            table = split_header(grid)
+        else:
+            table = grid.set_axis(pd.RangeIndex(1, grid.shape[1] + 1), axis=1)
+    if table.empty:
+        raise ValueError("The table is empty.")
+    if extension(path) in WORKBOOKS + PARQUET:
+        decimal = decimal or "."  # these store numbers, which Python prints with a point
+
+    facts = table[_find_columns(table, metadata_columns)]
+    if metadata_columns:
+        table = table.drop(columns=facts.columns)
+    table = join_channel_columns(table)
+
+    is_wide = format == "wide" or orientation is not None or labelled is not None
+    if is_wide and (format == "long" or columns):
+        raise ValueError(
+            "orientation= and row_labels= apply to wide tables, columns= to long ones."
+        )
+    long_columns = None if is_wide else _long_columns(table, columns, format == "long")
+    if long_columns:
+        return from_long(table[long_columns], facts, decimal=decimal, blank=blank)
+    return from_wide(
+        table, facts, orientation=orientation, row_labels=labelled, decimal=decimal, blank=blank
+    )
+
+
+def _long_columns(
+    table: pd.DataFrame, columns: str | Sequence[str] | None, is_long: bool
+) -> list[Any] | None:
+    names = _find_columns(table, columns) or named_long_columns(table)
+    if is_long and not names:
+        names = table.columns.tolist()
+    if names and (len(set(names)) != 3 or table[names].shape[1] != 3):
+        raise ValueError('Name the three columns of a long table: columns="document,term,count".')
+    if not names and looks_long(table):
+        raise ValueError(
+            f"The columns {show_some(table.columns)} may be document, term and count. If so, "
+            'pass format="long", or name them in that order in columns=. If not, format="wide".'
+        )
+    return names
+
+
+def _find_columns(table: pd.DataFrame, names: str | Sequence[str] | None) -> list[Any]:
+    names = [name.strip() for name in names.split(",")] if isinstance(names, str) else names or []
+    by_name = {str(name): name for name in table.columns}
+    for name in names:
+        if str(name) not in by_name:
+            raise ValueError(f"No column {show(name)} among {show_some(table.columns)}.")
+    return [by_name[str(name)] for name in names]
