@@ -45,7 +45,7 @@ def _from_sparse(values: Any) -> sparse.csr_array:
 def _sum_may_overflow(data: np.ndarray) -> bool:
     if data.dtype.kind not in "iu":
         return data.dtype == bool
-    return data.min(initial=0) < 0 or data.sum(dtype=np.float64) > np.iinfo(data.dtype).max
+    return bool(data.min(initial=0) < 0 or data.sum(dtype=np.float64) > np.iinfo(data.dtype).max)
 
 
 def _from_dense(values: np.ndarray) -> sparse.csr_array:

@@ -31,7 +31,10 @@ def read_grid(
     rows = {line: row for line, row in rows.items() if any(row)}
     if not rows:
         raise ValueError("The file is empty.")
-    return _trim(pd.DataFrame(list(rows.values()), index=list(rows), dtype=object))
+    cells = np.full((len(rows), max(map(len, rows.values()))), None)
+    for padded, row in zip(cells, rows.values(), strict=True):
+        padded[: len(row)] = row
+    return _trim(pd.DataFrame(cells, index=list(rows), dtype=object, copy=False))
 
 
 def split_header(grid: pd.DataFrame) -> pd.DataFrame:
@@ -76,7 +79,9 @@ def _find_separator(lines: list[str]) -> str:
 
     # Commas come last, to lose a tie: they also turn up inside numbers.
     best = max("\t;|,", key=n_regular_lines)
-    return " " if n_regular_lines(" ") > 2 * n_regular_lines(best) else best
+    # Spaces are mostly inside labels, unless they come before numbers.
+    n_spaced_numbers = sum(" " in line and is_number(line.split()[-1]) for line in lines)
+    return " " if n_spaced_numbers > 2 * n_regular_lines(best) else best
 
 
 def _worksheet_rows(path: Path, sheet: str | None) -> dict[int, list[str]]:
@@ -87,7 +92,8 @@ def _worksheet_rows(path: Path, sheet: str | None) -> dict[int, list[str]]:
     filled = [name for name, cells in sheets.items() if not cells.empty]
     if not filled:
         return {}
-    cells = sheets[choose("sheet", sheet, filled)].to_numpy()
+    tables = [name for name in filled if sheets[name].shape[1] > 1]  # not a sheet of notes
+    cells = sheets[choose("sheet", sheet, filled if sheet else tables or filled)].to_numpy()
     return {line: [str(cell).strip() for cell in row] for line, row in enumerate(cells, 1)}
 
 

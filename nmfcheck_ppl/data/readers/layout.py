@@ -34,7 +34,7 @@ def has_header(grid: pd.DataFrame) -> bool:
     if n_numbers == 0 and (names or not is_number(corner)):
         return True
     if is_number(corner) and n_numbers == len(names):
-        if not _ascends([corner, *names], in_steps_of_one=True):
+        if not _ascends([corner, *names]):
             return False
     elif len(set(names)) < len(names) and n_numbers == len(names):
         return False
@@ -44,6 +44,16 @@ def has_header(grid: pd.DataFrame) -> bool:
         f"Line {grid.index[0]} ({show_some(grid.iloc[0])}) may be a header or a row of counts. "
         'Pass header="yes" or header="no".'
     )
+
+
+def labels_first(table: pd.DataFrame) -> pd.DataFrame:
+    """Move a column of text with a name such as "sample" to the front, if counts are there."""
+    if table.columns[0] == "" or _names_ids(str(table.columns[0])) or is_text(table.iloc[:, 0]):
+        return table
+    for position, name in enumerate(table.columns):
+        if name != "" and _names_ids(str(name)) and is_text(table.iloc[:, position]):
+            return table.iloc[:, [position, *range(position), *range(position + 1, table.shape[1])]]
+    return table
 
 
 def has_row_labels(table: pd.DataFrame) -> bool:
@@ -70,9 +80,8 @@ def _names_ids(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in (DOC_NAME, TERM_NAME, _OTHER_ID_NAME))
 
 
-def _ascends(cells: list[Any], in_steps_of_one: bool = False) -> bool:
+def _ascends(cells: list[Any]) -> bool:
     """Whether the cells look like a numbering."""
     if len(cells) < 3 or not all(str(cell).isdecimal() for cell in cells):
         return False
-    steps = {int(after) - int(before) for before, after in pairwise(cells)}
-    return steps == {1} if in_steps_of_one else min(steps) > 0
+    return all(int(before) < int(after) for before, after in pairwise(cells))

@@ -1,12 +1,13 @@
 """Tables with one line for each document, term and count."""
 
 import re
+import warnings
 from typing import Any
 
 import pandas as pd
 from scipy import sparse
 
-from ..labels import show
+from ..labels import show, show_some
 from .common import Contents
 from .layout import DOC_NAME, TERM_NAME
 from .metadata import with_types
@@ -55,6 +56,8 @@ def from_long(
             )
     rows, docs = pd.factorize(table.iloc[:, 0])
     columns, terms = pd.factorize(table.iloc[:, 1])
+    _warn_of_lookalikes(docs, "document")
+    _warn_of_lookalikes(terms, "term")
     if TOTAL.fullmatch(str(docs[-1])):
         raise ValueError(f"The last document, {show(docs[-1])}, looks like totals. Remove it.")
     values = to_numbers(table.iloc[:, 2:], decimal, blank).ravel()
@@ -68,3 +71,12 @@ def from_long(
     doc, term, count = map(show, table.columns)
     orientation = f"long table: column {doc} is documents, {term} is terms, {count} is counts"
     return Contents(matrix, orientation, docs.tolist(), terms.tolist(), metadata)
+
+
+def _warn_of_lookalikes(labels: pd.Index, what: str) -> None:
+    """A label typed in two ways splits its counts, though case alone can tell terms apart."""
+    plain = labels.astype(str).str.normalize("NFKC")
+    alike = (plain.str.casefold() if what == "document" else plain).duplicated(keep=False)
+    if alike.any():
+        message = f"These {what} labels look alike, but stay separate: {show_some(labels[alike])}."
+        warnings.warn(message, stacklevel=2)

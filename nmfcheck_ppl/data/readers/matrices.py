@@ -1,9 +1,11 @@
 """Files that hold a bare matrix: Matrix Market, NumPy, UCI bag-of-words and LDA-C."""
 
+import gzip
 import re
 from array import array
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from scipy import io, sparse
@@ -22,11 +24,29 @@ def load_matrix_market(path: Path) -> Any:
     n_rows, n_columns, n_entries, *_ = io.mminfo(path)
     # Which side holds the documents is not known yet, and they have the higher limit.
     check_size((max(n_rows, n_columns), min(n_rows, n_columns)), n_entries)
-    return io.mmread(path, spmatrix=False)
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rb") as file:
+        return io.mmread(_DeclaredReal(file), spmatrix=False)
+
+
+class _DeclaredReal:
+    """A Matrix Market stream whose banner says "real" in place of "integer".
+
+    Under "integer", SciPy reads 1.5 and 1e+05 as 1 without a word.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._banner = BytesIO(re.sub(rb"(?i)(unsigned-)?integer", b"real", file.readline()))
+
+    def read(self, size: int = -1) -> bytes:
+        return self._banner.read(size) or self._file.read(size)
 
 
 def read_numpy(path: Path, *, orientation: str | None = None, layer: str | None = None) -> Contents:
     if path.suffix.lower() == ".npy":
+        if layer is not None:
+            raise ValueError("layer= does not apply to a .npy file, which holds one array.")
         return orient(np.load(path, mmap_mode="r", allow_pickle=False), orientation)
     with np.load(path, allow_pickle=False) as archive:
         if not {"format", "shape", "data"} <= set(archive):

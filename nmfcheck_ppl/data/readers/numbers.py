@@ -12,7 +12,8 @@ _SPACES = " '\u00a0\u202f\u2019"  # these only ever separate thousands
 _THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(([1-9]\d{{0,2}}({thousands}\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?"
+        rf"[+-]?[1-9]\d{{0,2}}({thousands}\d{{3}})+([{mark}]\d*)?"
+        rf"|[+-]?(\d+[{mark}]\d*|[{mark}]?\d+)([eE][+-]?\d+)?"
     )
     for mark, thousands in _THOUSANDS.items()
 }

@@ -94,7 +94,7 @@ def read_counts(
     header, row_labels : bool or {"yes", "no"}, optional
         Whether a table's first row, and its first column, hold labels.
     sheet : str, optional
-        The worksheet, when more than one is filled.
+        The worksheet, when more than one holds a table.
     sep, decimal : str, optional
         A table's separator, and its decimal mark ("." or ",").
     blank : float, optional

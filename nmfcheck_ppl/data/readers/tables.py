@@ -31,10 +31,12 @@ def read_table(
     encoding: str | None = None,
 ) -> Contents:
     labelled = None if row_labels is None else as_flag(row_labels, "row_labels")
+    has_index = False
     if extension(path) in PARQUET:
         require("pyarrow")
         table = pd.read_parquet(path)
-        if not isinstance(table.index, pd.RangeIndex):
+        has_index = not isinstance(table.index, pd.RangeIndex)
+        if has_index:
             names = [name or "" for name in table.index.names]
             table = pd.concat([table.index.to_frame().set_axis(names, axis=1), table], axis=1)
         table.index = pd.RangeIndex(1, len(table) + 1)
@@ -63,7 +65,12 @@ def read_table(
     if long_columns:
         return from_long(table[long_columns], facts, decimal=decimal, blank=blank)
     return from_wide(
-        table, facts, orientation=orientation, row_labels=labelled, decimal=decimal, blank=blank
+        table,
+        facts,
+        orientation=orientation,
+        row_labels=has_index or labelled,
+        decimal=decimal,
+        blank=blank,
     )
 
 

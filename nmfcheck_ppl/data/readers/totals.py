@@ -24,7 +24,7 @@ def without_totals(values: np.ndarray, labels: pd.Index | None, what: str) -> np
             warnings.warn(f"Left out the {what} {show(label)}: it holds totals.", stacklevel=2)
             keep[row] = False
             return keep
-        if is_sum and min(np.count_nonzero(values[row]), len(values) - 1) >= 3:
+        if is_sum and len(values) > 3 and np.count_nonzero(values[row]) >= 3:  # not by chance
             _warn_kept(what, label, "is the sum of the others")
     # Anywhere but last, a plain "total" is more likely a word of the vocabulary.
     for row, label in enumerate(map(str, labels)):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..labels import show
 from .common import Contents, orient
-from .layout import TERM_NAME, has_row_labels
+from .layout import TERM_NAME, has_row_labels, labels_first
 from .metadata import with_types
 from .numbers import to_numbers
 from .totals import without_totals
@@ -43,6 +43,8 @@ def from_wide(
     """Read the counts in `table`. `facts` are further columns that describe its rows."""
     is_named = not isinstance(table.columns, pd.RangeIndex)
     rows = None
+    if row_labels is None:
+        table = labels_first(table)
     if has_row_labels(table) if row_labels is None else row_labels:
         rows = pd.Index(table.iloc[:, 0].tolist())
         orientation = orientation or _known_orientation(str(table.columns[0]), rows)
