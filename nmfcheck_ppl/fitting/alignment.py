@@ -1,0 +1,40 @@
+"""Match a fit's documents or terms to those of the counts."""
+
+import numpy as np
+import pandas as pd
+
+from ..data.labels import show_some
+from ..results.netcdf import storable
+
+
+def is_unlabelled(labels: pd.Index) -> bool:
+    return labels.equals(pd.RangeIndex(len(labels)))
+
+
+def locate(wanted: pd.Index, known: pd.Index, what: str, owner: str) -> np.ndarray:
+    """Where each wanted label is among the known ones, or -1. Unlabelled sides go by position."""
+    wanted = pd.Index(storable(wanted))
+    blank = is_unlabelled(wanted), is_unlabelled(known)
+    # A selection of unlabelled counts is labelled by its old positions.
+    are_positions = not all(blank) and wanted.dtype.kind in "iu" and wanted.isin(known).all()
+    if any(blank) and not are_positions:
+        if len(wanted) != len(known):
+            raise ValueError(
+                f"The counts have {len(wanted):,} {what}s and {owner} {len(known):,}, "
+                "and there are no labels on both sides to match them by."
+            )
+        return np.arange(len(known))
+    if known.has_duplicates:
+        raise ValueError(f"Repeated {what}s in {owner}: {show_some(known[known.duplicated()])}.")
+    return known.get_indexer(wanted)
+
+
+def match(wanted: pd.Index, known: pd.Index, what: str, owner: str) -> np.ndarray:
+    """Like `locate`, but both sides must have the same labels."""
+    found = locate(wanted, known, what, owner)
+    if (found < 0).any():
+        raise ValueError(f"These {what}s are missing from {owner}: {show_some(wanted[found < 0])}.")
+    if len(wanted) < len(known):
+        extra = show_some(known.delete(found))
+        raise ValueError(f"These {what}s of {owner} are missing from the counts: {extra}.")
+    return found

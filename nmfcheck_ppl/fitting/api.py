@@ -1,0 +1,234 @@
+"""`fit`: from labelled counts to a labelled fit."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from ..data.counts import Counts, as_counts
+from ..data.labels import show_some
+from ..models.estimates import Estimates
+from ..models.families import Family, Tweedie, as_family
+from ..models.priors import Prior
+from ..runtime.arguments import one_of, proportion, whole_number
+from ..runtime.progress import progress_bar
+from ..runtime.seeds import as_seed, stream
+from ..runtime.threads import serial_blas
+from .alignment import match
+from .estimator import Estimator
+from .fit import Fit
+from .fitted import Fitted
+from .foreign import as_table
+from .search import converge, default_n_starts, search
+from .trimmed import Trimmed
+
+MAX_K = 500
+MAX_PARAMETERS = 500_000_000
+MAX_VISITED_CELLS = 20_000_000_000  # for the families that must visit every zero
+MAX_TOTAL = 2**53
+_DENSE_FROM, _WORTH_A_DEVICE = 0.1, 1_000
+Backend = Literal["auto", "numba", "jax"]
+
+
+def fit(
+    X: Any,
+    k: int | None = None,
+    *,
+    family: str | Family | None = None,
+    prior: Prior | None = None,
+    init: Fit | None = None,
+    fixed_factors: Any = None,
+    n_starts: int | None = None,
+    tol: float = 1e-3,
+    backend: Backend = "auto",
+    seed: int | None = None,
+    progress: bool = True,
+) -> Fit:
+    """Fit a topic model by minimum KL divergence, or by MAP under a prior.
+
+    Parameters
+    ----------
+    X : documents x terms matrix
+        NumPy, SciPy sparse, pandas, xarray, AnnData or `Counts`.
+    k : int
+        The number of topics, fixed ones included. `init` or `fixed_factors` can supply it.
+    family : str or Family
+        "poisson" (the default, unless `init` has another), "multinomial", "negative_binomial",
+        "gaussian", "gamma", or an object such as ``NegativeBinomial(by="term")`` or
+        ``Tweedie(1.5)``.
+    prior : Prior, optional
+        Find the posterior mode in log or softmax coordinates: NumPyro's least potential energy.
+    init : Fit, optional
+        The one start.
+    fixed_factors : terms x topics table, optional
+        Topics to hold fixed, such as known signatures, matched to the terms by label.
+    n_starts : int, optional
+        Random starts to race. The default is 16 on small matrices, falling to 6 on large ones.
+    tol : float
+        Stop once the last quarter of the iterations has gained less than this many null standard
+        deviations of the KL, which is about sqrt(nonzeros / 2).
+    backend : {"auto", "numba", "jax"}
+        The pass over the counts. "auto" takes JAX for dense counts on an accelerator.
+    seed : int, optional
+    progress : bool
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> fit([[2, 4], [1, 2]], 1).size_factors.round(3).values
+    array([6., 3.])
+    """
+    began = time.perf_counter()
+    if init is not None and not isinstance(init, Fit):
+        raise ValueError("init must be a Fit. Make one from matrices with Fit.from_factors().")
+    family = as_family(family or (init.family if init else "poisson"))
+    counts = as_counts(X, support=family.support)
+    fixed = _fixed_table(fixed_factors, counts)
+    k = _check_k(k, init, fixed.shape[1], counts, family)
+    seed, n_fixed = as_seed(seed), fixed.shape[1]
+    if init is not None and n_starts not in (None, 1):
+        raise ValueError("init means one start, so n_starts must be left out.")
+    if prior is not None and (not isinstance(prior, Prior) or isinstance(family, Tweedie)):
+        raise ValueError(f"prior must be a Prior, and the family one of counts; got {prior!r}.")
+
+    # The solver's floors and the priors expect topics that sum to about 1.
+    scales = np.concatenate([fixed.sum(axis=0), np.ones(k - n_fixed)])
+    unit_fixed = fixed.to_numpy() / scales[:n_fixed]
+    data = Trimmed.of(counts, unit_fixed)
+    if n_fixed == k:
+        _check_explained(data, unit_fixed)
+    estimator = Estimator(
+        family, prior, n_fixed, proportion(tol, "tol"), choose_backend(backend, data)
+    )
+    with progress_bar(progress, "Fitting", None, "iterations") as bar, serial_blas():
+        if init is not None:
+            start = data.frame.trim(_usable_start(init, counts, unit_fixed, family))
+            solution, n_starts = converge(estimator, data.stack, start, on_iteration=bar.update), 1
+        else:
+            default = 1 if n_fixed == k else default_n_starts(data.stack, k)
+            n_starts = whole_number(default if n_starts is None else n_starts, "n_starts", 1)
+            solution = search(
+                estimator, data.stack, k, unit_fixed[data.frame.terms], n_starts,
+                stream(seed, "starts"), on_iteration=bar.update,
+            )  # fmt: skip
+    estimates = _present(solution.estimates, estimator, scales, sort=init is None)
+    result = Fit.from_estimates(
+        data.frame.restore_estimates(estimates),
+        (counts.docs, counts.terms, init.labels[2] if init else _topic_names(fixed, k)),
+        family,
+        prior=prior,
+        n_fixed=n_fixed,
+        deviance=float(Fitted(data.stack, estimates, family).deviances.sum()),
+        converged=bool(solution.converged[0]),
+        history=solution.history(began),
+        record={"seed": seed, "n_starts": n_starts, "tol": tol, "data": data.fingerprint},
+    )
+    if n_fixed and not family.fixes_totals:
+        exact = np.hstack([fixed.to_numpy(), result.factors.values[:, n_fixed:]])
+        result = replace(result, factors=result.factors.copy(data=exact))
+    return result
+
+
+def choose_backend(backend: Backend, data: Trimmed) -> Literal["numba", "jax"]:
+    """On a CPU the Numba pass is the faster one even for dense counts (docs/performance.md)."""
+    one_of(backend, "backend", ("auto", "numba", "jax"))
+    if backend != "auto":
+        return backend
+    n_cells, nonzeros = math.prod(data.stack.shape), len(data.stack.values)
+    if nonzeros < max(_DENSE_FROM * n_cells, _WORTH_A_DEVICE):
+        return "numba"
+    from .dense_pass import fits_accelerator  # JAX takes a second to import
+
+    return "jax" if fits_accelerator(n_cells) else "numba"
+
+
+def _fixed_table(fixed_factors: Any, counts: Counts) -> pd.DataFrame:
+    if fixed_factors is None:
+        return pd.DataFrame(np.empty((len(counts.terms), 0)))
+    values = fixed_factors.factors if isinstance(fixed_factors, Fit) else fixed_factors
+    table = as_table(values, "fixed_factors")
+    if not table.index.isin(counts.terms).any() and table.columns.isin(counts.terms).all():
+        table = table.T if table.shape[1] == len(counts.terms) else table
+    table = table.iloc[match(counts.terms, table.index, "term", "the fixed_factors")]
+    if not table.any().all():
+        raise ValueError(
+            f"These fixed topics are all zero: {show_some(table.columns[~table.any()])}."
+        )
+    return table
+
+
+def _check_k(k: int | None, init: Fit | None, n_fixed: int, counts: Counts, family: Family) -> int:
+    if k is None and init is None and not n_fixed:
+        raise ValueError("Give k, the number of topics.")
+    k = whole_number((init.k if init else n_fixed) if k is None else k, "k", 1, MAX_K)
+    n_docs, n_terms = counts.shape
+    if init is not None and k != init.k:
+        raise ValueError(f"k is {k}, but the given fit has {init.k} topics.")
+    if k < n_fixed:
+        raise ValueError(f"k is {k}, but fixed_factors alone has {n_fixed} topics.")
+    if k > n_fixed and (k - n_fixed > n_docs or k > n_terms):
+        raise ValueError(
+            f"k is {k}, but {n_docs:,} documents x {n_terms:,} terms can hold at most "
+            f"{min(n_docs + n_fixed, n_terms)} topics."
+        )
+    sizes = [((n_docs + n_terms) * k, MAX_PARAMETERS, "parameters")]
+    if family.has_dispersion:
+        sizes.append((n_docs * n_terms, MAX_VISITED_CELLS, f"cells for the {family} family"))
+    if family.support == "counts":
+        sizes.append((counts.matrix.data.sum(dtype=float), MAX_TOTAL, "counts in all"))
+    for size, limit, what in sizes:
+        if size > limit:
+            raise ValueError(f"This fit has {size:,.0f} {what}; the limit is {limit:,}.")
+    return k
+
+
+def _check_explained(data: Trimmed, fixed: np.ndarray) -> None:
+    impossible = data.frame.terms & ~fixed.any(axis=1)
+    if impossible.any():
+        raise ValueError(
+            f"These terms occur, but every fixed topic gives them a rate of 0: "
+            f"{show_some(data.counts.terms[impossible])}. Drop them, or add a free topic with k."
+        )
+
+
+def _usable_start(init: Fit, counts: Counts, fixed: np.ndarray, family: Family) -> Estimates:
+    """The start with topics that sum to 1. Exact zeros are lifted, so that they can move."""
+    start = init.estimates(counts)
+    masses = start.factors.sum(axis=1, keepdims=True)
+    loadings, factors = start.loadings * masses, start.factors / np.where(masses > 0, masses, 1)
+    for values in (loadings, factors):
+        level = np.maximum(values.mean(axis=2, keepdims=True), 1e-6 * values.mean())
+        values += 1e-6 * level * (values == 0)
+    factors[0, :, : fixed.shape[1]] = fixed
+    if init.family == family:
+        return start._replace(loadings=loadings, factors=factors)
+    return Estimates.of(loadings, factors)
+
+
+def _present(
+    estimates: Estimates, estimator: Estimator, scales: np.ndarray, sort: bool
+) -> Estimates:
+    """Fixed topics at their given scale; free ones largest first and, with no prior, of sum 1."""
+    n_fixed, masses = estimator.n_fixed, estimates.factors[0].sum(axis=0)
+    if estimator.prior is None:
+        scales = np.concatenate([scales[:n_fixed], 1 / masses[n_fixed:]])
+    order = np.arange(len(scales))
+    if sort:
+        sizes = estimates.loadings[0].sum(axis=0) * masses
+        order[n_fixed:] = n_fixed + np.argsort(-sizes[n_fixed:], kind="stable")
+    return estimates._replace(
+        loadings=(estimates.loadings / scales).take(order, axis=2),
+        factors=(estimates.factors * scales).take(order, axis=2),
+    )
+
+
+def _topic_names(fixed: pd.DataFrame, k: int) -> pd.Index:
+    if fixed.columns.equals(pd.RangeIndex(fixed.shape[1])):
+        return pd.RangeIndex(k)
+    return pd.Index([*fixed.columns, *(f"new {i + 1}" for i in range(k - fixed.shape[1]))])

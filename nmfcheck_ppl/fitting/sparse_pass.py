@@ -1,0 +1,69 @@
+"""The solver's view of the Numba pass."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..kernels.cells import visits_zeros
+from ..kernels.lanes import WIDTH
+from ..kernels.newton import FLOOR, RATE_FLOOR, Pull, update_rows
+from ..kernels.packing import pack
+from ..kernels.stack import Stack
+from ..runtime.threads import n_threads, thread_map, thread_pool
+from .objective import Form, Problem
+
+_WORTH_THREADS = 300_000  # cells x topics in a pass; below this, waking a thread costs more
+
+
+class SparsePass:
+    """Updates one side of each run. `Problem.counts` is each run's place in the stack."""
+
+    can_shrink: ClassVar[bool] = True  # finished runs may leave the batch
+
+    def __init__(self, stack: Stack, dtype: type) -> None:
+        self.dtype = np.dtype(dtype)
+        self.nonzeros = len(stack.values) / len(stack)
+        each = thread_map if len(stack.values) > _WORTH_THREADS else map
+        self.bands = list(each(lambda axis: pack(stack, axis, dtype), (0, 1)))
+
+    def place(self, problem: Problem, counts: Stack) -> Problem:
+        return problem
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+    def choose(self, keep: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+        return new if keep.all() else np.where(keep[:, None, None], new, old)
+
+    def update(
+        self,
+        form: Form,
+        problem: Problem,
+        axis: int,
+        own: np.ndarray,
+        other: np.ndarray,
+        pull: Pull,
+        step_sizes: np.ndarray,
+        em: bool,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The next `own`, and each run's half deviance at the present one."""
+        n_runs, n_rows, k = own.shape
+        updated = np.empty_like(own)
+        losses = np.empty((n_runs, -(-n_rows // WIDTH)))
+        cells = n_rows * other.shape[1] if visits_zeros(form.kind) else self.nonzeros
+        n_parts = n_threads() if n_runs * cells * k > _WORTH_THREADS else 1
+        floors = FLOOR[self.dtype.itemsize], RATE_FLOOR[self.dtype.itemsize]
+
+        def run(part: int) -> None:
+            update_rows(
+                self.bands[axis], problem.counts, own, other, problem.sides[axis],
+                problem.sides[1 - axis], pull, form.kind, step_sizes, em,
+                form.n_fixed if axis else 0, floors, updated, losses, part, n_parts,
+            )  # fmt: skip
+
+        helpers = [thread_pool().submit(run, part) for part in range(1, n_parts)]
+        run(0)
+        for helper in helpers:
+            helper.result()
+        return updated, losses.sum(axis=1)

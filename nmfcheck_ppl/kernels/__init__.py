@@ -1,0 +1,1 @@
+"""Compiled passes over sparse counts. Arrays only: no labels and no model objects."""

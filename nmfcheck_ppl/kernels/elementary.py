@@ -1,0 +1,57 @@
+"""log, exp and maximum that work on NumPy arrays, on JAX arrays and, inside a kernel, on lanes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from numba.extending import overload
+
+from . import lanes
+
+_LOG_2, _ROOT_2 = math.log(2), math.sqrt(2)
+
+
+def _on_lanes(function: Callable[..., Any]) -> Callable[[Any], None]:
+    """Make the decorated body what `function` means in compiled code."""
+    options = {"forceinline": True, "error_model": "numpy"}
+    return lambda body: overload(function, jit_options=options, strict=False)(lambda *_: body)
+
+
+def maximum(value: Any, bound: Any) -> Any:
+    return value.__array_namespace__().maximum(value, bound)
+
+
+def log(value: Any) -> Any:
+    return value.__array_namespace__().log(value)
+
+
+def exp(value: Any) -> Any:
+    return value.__array_namespace__().exp(value)
+
+
+@_on_lanes(maximum)
+def _maximum(value: Any, bound: Any) -> Any:
+    return lanes.maximum(value, bound)
+
+
+@_on_lanes(log)
+def _log(value: Any) -> Any:
+    # LLVM would call libm once a lane. Split off a power of two; the rest's log is 2 atanh(s).
+    whole = lanes.exponent(value * _ROOT_2)
+    power = lanes.power_of_two(whole)
+    s = (value - power) / (value + power)
+    q = s * s
+    r = q * q
+    low = (2 + q * (2 / 3)) + r * (2 / 5 + q * (2 / 7))
+    high = (2 / 9 + q * (2 / 11)) + r * (2 / 13 + q * (2 / 15) + r * (2 / 17))
+    return whole * _LOG_2 + s * (low + r * r * high)
+
+
+@_on_lanes(exp)
+def _exp(value: Any) -> Any:
+    whole = lanes.nearest(value * (1 / _LOG_2))
+    rest = value - whole * _LOG_2
+    series = lanes.fill(value, 1.0)
+    for order in range(12, 0, -1):
+        series = 1 + series * (rest * (1 / order))
+    return series * lanes.power_of_two(whole)

@@ -1,0 +1,1 @@
+from .priors import Prior as Prior

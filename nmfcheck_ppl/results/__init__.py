@@ -1,0 +1,1 @@
+"""Results as ArviZ InferenceData, in memory and on disk."""

@@ -1,0 +1,38 @@
+"""The `documents` and `terms` groups: what a result keeps of the counts themselves."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..data.counts import Counts
+from ..kernels.stack import Stack
+from .netcdf import attributes, storable
+
+
+def data_groups(counts: Counts) -> dict[str, xr.Dataset]:
+    """Metadata columns are numbered, because netCDF cannot hold every name."""
+    stack = Stack.of(counts.matrix)
+    columns = {
+        f"metadata_{i}": ("doc", storable(values), {"name": str(name)})
+        for i, (name, values) in enumerate(counts.metadata.items())
+    }
+    documents = xr.Dataset(
+        {"total": ("doc", stack.row_totals[0]), **columns},
+        coords={"doc": storable(counts.docs)},
+        attrs=attributes(orientation=counts.orientation, nonzeros=counts.matrix.nnz),
+    )
+    terms = xr.Dataset(
+        {
+            "total": ("term", stack.column_totals[0]),
+            "n_docs": ("term", stack.column_nonzeros[0].astype(np.int64)),
+        },
+        coords={"term": storable(counts.terms)},
+        attrs=attributes(),
+    )
+    return {"documents": documents, "terms": terms}
+
+
+def metadata_of(documents: xr.Dataset) -> pd.DataFrame:
+    """The documents' metadata, as the counts had it."""
+    columns = {v.attrs["name"]: v.values for v in documents.values() if "name" in v.attrs}
+    return pd.DataFrame(columns, index=documents.indexes["doc"])

@@ -1,0 +1,1 @@
+"""Seeds, threads, progress bars and files: what long computations share."""
