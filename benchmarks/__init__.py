@@ -1,0 +1,1 @@
+"""Studies and benchmarks too long for the tests. benchmarks/README.md lists the commands."""

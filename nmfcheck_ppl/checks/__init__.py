@@ -1,0 +1,1 @@
+"""Model checks: statistics, the bootstrap, and what they say about a misfit."""
