@@ -29,7 +29,7 @@ from . import items, replicates
 from .factor_model import FactorModel, Presenter
 from .outcome import outcome
 from .pvalues import METHODS
-from .statistics import Choices, Statistic, choose_statistics
+from .statistics import Choices, Statistic, choose_statistics, dispersion, kl
 
 _DEFAULT_SIZES = {"bias_corrected": (199, 1), "prepivot": (199, 49), "seto2017": (25, 25)}
 MAX_REFITS = 10_000_000
@@ -160,7 +160,7 @@ def examine_subject(
     groups = examine_model(
         FactorModel.of(subject, estimator),
         subject.fitted,
-        choose_statistics(_defaults(settings.method), statistics, Presenter.of(subject)),
+        choose_statistics(default_statistics(settings.method), statistics, Presenter.of(subject)),
         subject.data,
         settings,
     )
@@ -201,5 +201,8 @@ def examine_model(
     }
 
 
-def _defaults(method: str) -> list[str]:
-    return ["kl", "dispersion"] if method == "seto2017" else ["dispersion", "kl"]
+def default_statistics(method: str) -> dict[str, Statistic]:
+    """The first is the one that the verdict rests on."""
+    if method == "seto2017":
+        return {"kl": kl, "dispersion": dispersion}
+    return {"dispersion": dispersion, "kl": kl}

@@ -62,10 +62,12 @@ class UserStatistic:
 
 
 def choose_statistics(
-    defaults: Iterable[str], choices: Choices, present: Callable[[Any, int], tuple[Any, Any]]
+    defaults: Mapping[str, Statistic],
+    choices: Choices,
+    present: Callable[[Any, int], tuple[Any, Any]],
 ) -> dict[str, Statistic]:
     """The defaults, then the user's choices: built-in names, functions, or functions by name."""
-    chosen = {name: BUILT_IN[name] for name in defaults}
+    chosen = dict(defaults)
     if choices is None:
         return chosen
     if isinstance(choices, str) or callable(choices):

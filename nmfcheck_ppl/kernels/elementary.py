@@ -11,9 +11,9 @@ from . import lanes
 _LOG_2, _ROOT_2 = math.log(2), math.sqrt(2)
 
 
-def _on_lanes(function: Callable[..., Any]) -> Callable[[Any], None]:
+def _on_lanes(function: Callable[..., Any]) -> Callable[[Any], Any]:
     """Make the decorated body what `function` means in compiled code."""
-    options = {"forceinline": True, "error_model": "numpy"}
+    options: Any = {"forceinline": True, "error_model": "numpy"}
     return lambda body: overload(function, jit_options=options, strict=False)(lambda *_: body)
 
 

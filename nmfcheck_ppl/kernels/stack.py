@@ -37,7 +37,8 @@ class Stack:
     def of(cls, matrix: sparse.csr_array) -> Self:
         """One matrix, sharing its memory."""
         indices = matrix.indices.astype(np.int32, copy=False)
-        return cls(matrix.indptr.astype(np.int64), indices, matrix.data, (1, *matrix.shape))
+        n_rows, n_columns = matrix.shape
+        return cls(matrix.indptr.astype(np.int64), indices, matrix.data, (1, n_rows, n_columns))
 
     @classmethod
     def join(cls, stacks: Sequence[Self]) -> Self:

@@ -34,6 +34,8 @@ def results_in_order(
     if executor is None and width == 1:
         yield from (work(shared, task) for task in tasks)
         return
+    submit: Work
+    collect: Work
     if executor is None:
         submit, collect = lambda task, _: thread_pool().submit(work, shared, task), _result
     elif _is_dask(executor):
