@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from ..kernels import cells
+from ..kernels.residuals import log_ratio_sums
 from ..kernels.stack import Cells, Stack
 from ..models.estimates import Estimates
 from ..models.families import Family, Tweedie
@@ -52,21 +53,19 @@ class Fitted:
     @cached_property
     def deviances(self) -> np.ndarray:
         """Each row's deviance: (member, doc). A multinomial's is that of its Poisson form."""
-        kind = self.family.kind
+        counts, kind = self.counts, self.family.kind
+        if kind == cells.POISSON:
+            logs = log_ratio_sums(counts.indptr, counts.indices, counts.values, *self.estimates[:2])
+            return 2 * (logs - counts.row_totals + self.estimates.sizes)
 
         def half_deviance(block: Cells) -> np.ndarray:
-            if kind == cells.POISSON:
-                return special.rel_entr(block.counts, block.rates) - block.counts
             if kind == cells.GAUSSIAN:
                 return (block.counts - block.rates) ** 2 / 2
-            is_tweedie = isinstance(self.family, Tweedie)
-            shape = getattr(self.family, "power", None) if is_tweedie else self.dispersions(block)
+            family = self.family
+            shape = family.power if isinstance(family, Tweedie) else self.dispersions(block)
             return cells.cell(kind, block.counts, np.maximum(block.rates, 1e-100), shape)[0]
 
-        if kind == cells.POISSON:
-            nonzero_part = self.counts.sum_by_row(self.nonzero_cells(), half_deviance)
-            return 2 * (nonzero_part + self.estimates.sizes)
-        return 2 * self.counts.sum_by_row(self.all_cells(), half_deviance)
+        return 2 * counts.sum_by_row(self.all_cells(), half_deviance)
 
     def log_likelihoods(self) -> np.ndarray:
         """Each row's log-likelihood, with all its constants: (member, doc)."""

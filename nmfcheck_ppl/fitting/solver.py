@@ -97,7 +97,7 @@ def minimise(
 ) -> Descent:
     """Iterate until the last quarter of a run's iterations gains less than its tolerance."""
     floor = FLOOR[passes.dtype.itemsize]
-    start = (np.maximum(array, floor).astype(passes.dtype) for array in (loadings, factors))
+    start = (np.maximum(array, floor, dtype=passes.dtype) for array in (loadings, factors))
     state = passes.compile(_begin)(passes, form, em_steps, problem, *start)
     advance = passes.compile(_advance)
 

@@ -10,7 +10,7 @@ from ..kernels.lanes import WIDTH
 from ..kernels.newton import FLOOR, RATE_FLOOR, Pull, update_rows
 from ..kernels.packing import pack
 from ..kernels.stack import Stack
-from ..runtime.threads import n_threads, thread_map, thread_pool
+from ..runtime.threads import keep_heap_warm, n_threads, thread_map, thread_pool
 from .objective import Form, Problem
 
 _WORTH_THREADS = 300_000  # cells x topics in a pass; below this, waking a thread costs more
@@ -22,6 +22,7 @@ class SparsePass:
     can_shrink: ClassVar[bool] = True  # finished runs may leave the batch
 
     def __init__(self, stack: Stack, dtype: type) -> None:
+        keep_heap_warm()
         self.dtype = np.dtype(dtype)
         self.nonzeros = len(stack.values) / len(stack)
         each = thread_map if len(stack.values) > _WORTH_THREADS else map

@@ -1,8 +1,39 @@
-"""The part of the dispersion statistic that needs the nonzero cells."""
+"""The parts of the default statistics that need the nonzero cells."""
 
 import numpy as np
 
 from .compile import kernel
+
+
+@kernel
+def log_ratio_sums(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    loadings: np.ndarray,
+    factors: np.ndarray,
+) -> np.ndarray:
+    """Each row's sum of x log(x / rate)."""
+    n_members, n_rows, k = loadings.shape
+    sums = np.zeros((n_members, n_rows))
+    for member in range(n_members):
+        for row in range(n_rows):
+            total = 0.0
+            for at in range(indptr[member * n_rows + row], indptr[member * n_rows + row + 1]):
+                x, column = float(values[np.uintp(at)]), np.uintp(indices[np.uintp(at)])
+                total += x * np.log(x / _rate(loadings, factors, member, row, column, k))
+            sums[member, row] = total
+    return sums
+
+
+@kernel
+def _rate(
+    loadings: np.ndarray, factors: np.ndarray, member: int, row: int, column: int, k: int
+) -> float:
+    rate = 0.0
+    for topic in range(k):
+        rate += loadings[member, row, topic] * factors[member, column, topic]
+    return rate
 
 
 @kernel
@@ -23,9 +54,7 @@ def weighted_excess(
             total = 0.0
             for at in range(indptr[member * n_rows + row], indptr[member * n_rows + row + 1]):
                 x, column = float(values[np.uintp(at)]), np.uintp(indices[np.uintp(at)])
-                rate = 0.0
-                for topic in range(k):
-                    rate += loadings[member, row, topic] * factors[member, column, topic]
+                rate = _rate(loadings, factors, member, row, column, k)
                 weight = row_weights[member, row] * column_weights[member, column]
                 term = weight * x * (x - 1 - 2 * rate)
                 total += term

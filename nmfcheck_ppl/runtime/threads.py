@@ -9,6 +9,7 @@ from functools import cache
 from typing import TypeVar
 
 import numba
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -40,6 +41,15 @@ def _blas() -> ThreadpoolController:
 def serial_blas() -> AbstractContextManager[object]:
     """Our products are thin, so BLAS threads would only spin on the cores that the kernels need."""
     return _blas().limit(limits=1, user_api="blas")
+
+
+@cache
+def keep_heap_warm() -> None:
+    """Free one large block, after which glibc reuses smaller ones instead of mapping them anew.
+
+    Faulting in each iteration's temporaries otherwise takes a fifth of a refit.
+    """
+    np.empty(30 * 2**20, np.uint8)
 
 
 @cache
