@@ -2,9 +2,17 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from ..data.counts import as_counts
+from ..runtime.arguments import whole_number
+
+# The negative binomial's dispersion is log-normal. One for each term or document varies around
+# a level that has the shared dispersion's prior.
+LOG_DISPERSION_MEAN, LOG_DISPERSION_SD, LOG_DISPERSION_SPREAD = -2.0, 2.0, 1.0
+_EMPTY_TOTAL = 0.5  # a sampler needs a proper prior for an empty document or term too
 
 
 class Gammas(NamedTuple):
@@ -12,6 +20,16 @@ class Gammas(NamedTuple):
 
     shapes: np.ndarray
     rates: np.ndarray
+
+
+class ScaledPrior(NamedTuple):
+    """A `Prior` written out for one matrix: the first argument of the NumPyro programs."""
+
+    loadings: Gammas  # (doc, topic)
+    factors: Gammas  # (term, free topic)
+    term_concentrations: np.ndarray  # (free topic, term): the topic model's Dirichlet
+    fixed_factors: np.ndarray  # (term, fixed topic); they come before the free ones
+    doc_totals: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -61,7 +79,31 @@ class Prior:
         weights = seen if self.factors_mean else shares * seen.sum(axis=-1, keepdims=True)
         return Gammas(self.factors_shape * weights, np.zeros(term_totals.shape))
 
+    def scaled_to(self, X: Any, k: int) -> ScaledPrior:
+        """This prior for `k` topics of the counts `X`, of which it uses only the margins."""
+        matrix = as_counts(X).matrix
+        totals = matrix.sum(axis=1, dtype=float), matrix.sum(axis=0, dtype=float)
+        return self.for_totals(*totals, whole_number(k, "k", 1), np.empty((matrix.shape[1], 0)))
+
+    def for_totals(
+        self, doc_totals: np.ndarray, term_totals: np.ndarray, k: int, fixed_factors: np.ndarray
+    ) -> ScaledPrior:
+        """Like `scaled_to`, from the margins, and with fixed topics that each sum to 1."""
+        docs, terms = np.maximum(doc_totals, _EMPTY_TOTAL), np.maximum(term_totals, _EMPTY_TOTAL)
+        n_free = k - fixed_factors.shape[1]
+        return ScaledPrior(
+            _for_each_topic(self.on_loadings(docs, k, simplex=False), k),
+            _for_each_topic(self.on_factors(terms, simplex=False), n_free),
+            _for_each_topic(self.on_factors(terms, simplex=True), n_free).shapes.T,
+            fixed_factors,
+            doc_totals,
+        )
+
 
 def _gammas(shape: float, means: np.ndarray | float | None, totals: np.ndarray) -> Gammas:
     shapes = np.where(totals > 0, float(shape), 0.0)
     return Gammas(shapes, shapes / np.where(totals > 0, np.asarray(means), 1))
+
+
+def _for_each_topic(gammas: Gammas, k: int) -> Gammas:
+    return Gammas(*(np.repeat(part[:, None], k, axis=1) for part in gammas))
