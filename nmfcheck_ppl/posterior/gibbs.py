@@ -1,0 +1,95 @@
+"""Conjugate Gibbs sampling (Cemgil 2009). Given each token's topic, every parameter is a Gamma."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..kernels.allocation import MOST_TOKENS, allocate
+from ..kernels.gamma import standard_gammas
+from ..models.priors import Gammas
+from . import overdispersion
+from .target import State, Target
+
+_PROPOSAL_FREEDOM = 6
+
+
+def chain(target: Target, state: State, rng: np.random.Generator, thin: int = 1) -> Iterator[State]:
+    """The state after every `thin` sweeps, without end."""
+    while True:
+        for _ in range(thin):
+            state = sweep(target, state, rng)
+        yield state
+
+
+def sweep(target: Target, state: State, rng: np.random.Generator) -> State:
+    """Update every parameter once. Without a dispersion it costs O(nonzeros x k)."""
+    prior, n_fixed = target.prior, target.n_fixed
+    by_doc, by_term = allocate(rng, target.tokens, state.loadings, state.factors)
+    simplex = target.family.fixes_totals
+    by_doc += prior.loadings.shapes
+    by_term = by_term[:, n_fixed:]
+    by_term += prior.term_concentrations.T if simplex else prior.factors.shapes
+    # Gamma(shape, rate) is Gamma(shape, 1) / rate, and a Dirichlet is Gammas over their sum.
+    loadings, factors = standard_gammas(rng, by_doc), standard_gammas(rng, by_term)
+    dispersion = state.dispersion
+    if simplex:
+        loadings /= np.einsum("dk->d", loadings)[:, None]
+        factors /= np.einsum("tk->k", factors)
+    else:
+        if target.family.has_dispersion:
+            dispersion = overdispersion.update_dispersion(target, state, rng)
+            state = state._replace(dispersion=dispersion)
+            loadings, exposures = overdispersion.update_loadings(target, state, loadings, rng)
+        else:
+            loadings /= prior.loadings.rates + _exposures(target, 0, state.factors)
+            exposures = _exposures(target, 1, loadings)
+        factors /= prior.factors.rates + exposures[:, n_fixed:]
+        free = Gammas(*(part[:, n_fixed:] for part in prior.loadings))
+        scales = _draw_scales(loadings[:, n_fixed:], factors, free, prior.factors, rng)
+        loadings[:, n_fixed:] *= scales
+        factors /= scales
+    return State(
+        loadings, np.hstack([prior.fixed_factors, factors]) if n_fixed else factors, dispersion
+    )
+
+
+def sweep_cost(target: Target) -> float:
+    """Roughly the nanoseconds of a sweep: a function of the data, so that seeds reproduce."""
+    (n_docs, n_terms), k = target.matrix.shape, target.prior.loadings.shapes.shape[1]
+    is_large = target.matrix.data > MOST_TOKENS
+    tokens = target.matrix.data[~is_large].sum(dtype=float) * (3 + k / 4) + is_large.sum() * 70 * k
+    cells = n_docs * n_terms * 50 + 200_000 if target.family.has_dispersion else 0
+    return 120_000 + tokens + (n_docs + n_terms) * k * 20 + cells
+
+
+def _exposures(target: Target, axis: int, other: np.ndarray) -> np.ndarray:
+    """For each document (axis 0) or term, the sum of the other side over its seen cells."""
+    totals = np.einsum("ik->k", other)[None]
+    if target.held_out is None:
+        return totals
+    own_mask, other_mask = target.held_out[axis], target.held_out[1 - axis]
+    return np.where(own_mask[:, None], ~other_mask @ other, totals)
+
+
+def _draw_scales(
+    loadings: np.ndarray,
+    factors: np.ndarray,
+    on_loadings: Gammas,
+    on_factors: Gammas,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A Metropolis step along (c x loadings, factors / c), where Gibbs alone would only creep.
+
+    The rates do not change, and log c has the log density power log c - up c - down / c.
+    """
+    up = np.einsum("dk,dk->k", loadings, on_loadings.rates)
+    down = np.einsum("tk,tk->k", factors, on_factors.rates)
+    power = on_loadings.shapes[:, :1].sum() - on_factors.shapes[:, :1].sum()
+    curvature = np.sqrt(power**2 + 4 * up * down)
+    mode = np.log((power + curvature) / (2 * up) if power > 0 else 2 * down / (curvature - power))
+    proposal = mode + rng.standard_t(_PROPOSAL_FREEDOM, len(up)) / np.sqrt(curvature)
+    logs = np.stack([np.clip(proposal, -300, 300), np.zeros(len(up))])
+    tails = np.log1p(curvature * (logs - mode) ** 2 / _PROPOSAL_FREEDOM)
+    scales = np.exp(logs)
+    new, old = power * logs - up * scales - down / scales + (_PROPOSAL_FREEDOM + 1) / 2 * tails
+    return np.where(rng.standard_exponential(len(up)) > old - new, scales[0], 1.0)
