@@ -40,7 +40,22 @@ def zeros(fitted: Evidence) -> np.ndarray:
     return 1 - fitted.counts.row_nonzeros.sum(axis=1) / (n_docs * n_terms)
 
 
-BUILT_IN: dict[str, Statistic] = {f.__name__: f for f in (dispersion, kl, deviance, zeros)}
+def largest_count(fitted: Evidence) -> np.ndarray:
+    counts = fitted.counts
+    return np.array([counts[i].values.max(initial=0) for i in range(len(counts))], float)
+
+
+def burstiness(fitted: Evidence) -> np.ndarray:
+    """The mean over terms of log(total / documents that hold it); 0 if no word ever repeats."""
+    counts = fitted.counts
+    n_holders = counts.column_nonzeros
+    repeats = np.where(n_holders > 0, np.abs(counts.column_totals) / np.maximum(n_holders, 1), 1)
+    return np.log(repeats).mean(axis=1)
+
+
+BUILT_IN: dict[str, Statistic] = {
+    f.__name__: f for f in (dispersion, kl, deviance, zeros, largest_count, burstiness)
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,215 @@
+"""`mimno_blei`: within a topic, do its terms depend on the document, or on a group?"""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from ..data.counts import Counts, as_counts
+from ..fitting.fit import Fit
+from ..fitting.subject import Subject
+from ..posterior import gibbs
+from ..posterior.states import as_given, read_posterior, read_state
+from ..posterior.target import Target
+from ..results.inference_data import InferenceData, with_groups
+from ..results.netcdf import attributes, storable
+from ..runtime.arguments import whole_number
+from ..runtime.progress import progress_bar
+from ..runtime.seeds import as_seed, stream
+from ..runtime.threads import serial_blas, thread_map
+from .group_test import labels_and_blocks
+from .mimno_blei_tables import information, merge_rows, permuted_information, topic_tables
+
+_SHORT_CHAIN = 200  # sweeps from a fit, which is sharper than any posterior state
+
+
+def mimno_blei(
+    X: Any,
+    idata: InferenceData | Fit,
+    *,
+    group_by: Any = None,
+    block: Any = None,
+    n_top: int = 50,
+    n_replicates: int = 100,
+    seed: int | None = None,
+    progress: bool = True,
+) -> InferenceData:
+    """Mimno and Blei's (2011) check of each topic and of its top terms.
+
+    Tokens get topics from one posterior state. Within a topic, the mutual information (MI) of terms
+    and documents, and each term's part in it (IMI), are compared with those of permuted tokens.
+
+    Parameters
+    ----------
+    X : documents x terms matrix
+    idata : InferenceData or Fit
+        The result of `sample_posterior` on `X`, or any fit of it, such as one from
+        `Fit.from_estimator`. A fit starts a short Gibbs chain, and keeps its topics' order.
+    group_by : metadata column, labels, list of columns, or dict of either, optional
+        Also check the terms against these groupings of the documents.
+    block : metadata column or labels, optional
+        Clusters of documents, such as speeches, for the shuffles: see `compare_groups`.
+    n_top : int
+        How many of each topic's commonest terms are kept.
+    n_replicates : int
+    seed : int, optional
+    progress : bool
+
+    Returns
+    -------
+    InferenceData
+        With the group ``mimno_blei``: new for a `Fit`, and otherwise a copy of `idata`.
+    """
+    if isinstance(idata, Fit):
+        subject, states, idata = as_given(as_counts(X), idata), None, None
+    else:
+        subject, states = read_posterior(X, idata)
+    groups = mimno_blei_groups(
+        subject, states, group_by=group_by, block=block, n_top=n_top, n_replicates=n_replicates,
+        seed=as_seed(seed), progress=progress,
+    )  # fmt: skip
+    return with_groups(idata, groups)
+
+
+def mimno_blei_groups(
+    subject: Subject,
+    states: xr.Dataset | None,
+    *,
+    group_by: Any = None,
+    block: Any = None,
+    n_top: int = 50,
+    n_replicates: int = 100,
+    seed: int,
+    progress: bool,
+) -> dict[str, xr.Dataset]:
+    """The group `mimno_blei`, from the last of `states`, or from a short chain if there is none."""
+    data, fit = subject.data, subject.fit
+    n_top = min(whole_number(n_top, "n_top", 1), data.stack.shape[2])
+    n = whole_number(n_replicates, "n_replicates", 2)
+    groupings = read_groupings(data.counts, data.frame.docs, group_by, block)
+    rng = stream(seed, "mimno-blei")
+    if states is None:
+        target = Target.of(subject)
+        chain = gibbs.chain(target, target.start(subject.estimates), rng, _SHORT_CHAIN)
+        estimates = target.estimates(next(chain))
+    else:
+        estimates = data.frame.trim(read_state(states, -1))
+    tables = topic_tables(data.stack.matrix(), estimates, rng)
+    tokens = np.array([table.sum(axis=0) for table in tables])
+    top = np.argsort(-tokens, axis=1, kind="stable")[:, :n_top]
+
+    def examine(topic: int) -> np.ndarray:
+        kept = np.append(top[topic], -1)
+        rng = stream(seed, "mimno-blei", topic)
+        values = _comparisons(tables[topic], groupings.values(), kept, n, rng)
+        bar.update()
+        return values
+
+    with progress_bar(progress, "Mimno-Blei", fit.k, "topics") as bar, serial_blas():
+        values = np.stack(thread_map(examine, range(fit.k)), axis=1)
+    terms = storable(data.counts.terms[data.frame.terms])
+    result = xr.Dataset(
+        {
+            "top_term": (("topic", "rank"), terms[top]),
+            "top_term_tokens": (("topic", "rank"), np.take_along_axis(tokens, top, axis=1)),
+            "tokens": ("topic", tokens.sum(axis=1)),
+            **_variables(values[0], (), "", ""),
+        },
+        {
+            "topic": storable(fit.labels[2]),
+            "rank": np.arange(1, n_top + 1),
+            "replicate": np.arange(n),
+        },
+        attributes(seed=seed, unit="bits", block=block if isinstance(block, str) else None),
+    )
+    if groupings:
+        result = result.assign_coords(grouping=np.array(list(groupings), object))
+        result = result.assign(_variables(values[1::2], ("grouping",), "group_", ""))
+        result = result.assign(_variables(values[2::2], ("grouping",), "group_", "_shuffled"))
+    return {"mimno_blei": result}
+
+
+class Grouping(NamedTuple):
+    """A unit is a block's documents in one group. Units swap labels within a stratum."""
+
+    units: np.ndarray  # of each document
+    labels: np.ndarray  # of each unit
+    strata: np.ndarray  # of each unit, in ascending order
+
+    @classmethod
+    def of(cls, labels: pd.Series, blocks: pd.Series) -> "Grouping":
+        codes = [pd.factorize(column)[0] for column in (blocks, labels)]
+        (of_block, of_group), units = np.unique(codes, axis=1, return_inverse=True)
+        spans_groups = len(of_block) > of_block.max() + 1
+        return cls(units, of_group.astype(np.int32), of_block * spans_groups)
+
+    def shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        return self.labels[np.lexsort([rng.random(len(self.strata)), self.strata])]
+
+
+def read_groupings(
+    counts: Counts, docs: np.ndarray, group_by: Any, block: Any
+) -> dict[str, Grouping]:
+    """The groupings of the documents in the mask `docs`, by name."""
+    if group_by is None:
+        if block is not None:
+            raise ValueError("block says which labels to shuffle together, so it needs group_by.")
+        return {}
+    if isinstance(group_by, Mapping):
+        columns = {str(name): counts.grouping(by) for name, by in group_by.items()}
+    else:
+        names = group_by if isinstance(group_by, list | tuple) else [None]
+        are_names = all(isinstance(name, str) and name in counts.metadata for name in names)
+        columns = {c.name: c for c in map(counts.grouping, names if are_names else [group_by])}
+    return {
+        name: Grouping.of(*(part[docs] for part in labels_and_blocks(counts, column, block)))
+        for name, column in columns.items()
+    }
+
+
+def _comparisons(
+    table: sparse.csc_array,
+    groupings: Iterable[Grouping],
+    kept: np.ndarray,
+    n: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """An array of (comparison, the data then its replicates, top terms then the MI).
+
+    The comparisons are by document; then, for each grouping, against permuted terms and against
+    shuffled labels, which bursty documents cannot pass for a group effect.
+    """
+
+    def beside(observed: np.ndarray, replicates: Iterable[np.ndarray]) -> list[np.ndarray]:
+        return [observed[kept], *(replicate[kept] for replicate in islice(replicates, n))]
+
+    found = [beside(information(table), permuted_information(table, rng))]
+    for grouping in groupings:
+        by_unit = merge_rows(table, grouping.units)
+        merged = merge_rows(by_unit, grouping.labels)
+        observed = information(merged)
+        shuffled = (information(by_unit, grouping.shuffled(rng)) for _ in range(n))
+        found += [beside(observed, permuted_information(merged, rng)), beside(observed, shuffled)]
+    return np.array(found)
+
+
+def _variables(
+    values: np.ndarray, dims: tuple[str, ...], prefix: str, suffix: str
+) -> dict[str, Any]:
+    observed, replicates = values[..., 0, :], values[..., 1:, :]
+    mean, spread = replicates.mean(axis=-2), replicates.std(axis=-2, ddof=1)
+    z = (observed - mean) / np.where(spread > 1e-12, spread, np.nan)
+    by_topic, by_term = (*dims, "topic"), (*dims, "topic", "rank")
+    return {
+        f"{prefix}mi": (by_topic, observed[..., -1]),
+        f"{prefix}mi_z{suffix}": (by_topic, z[..., -1]),
+        f"{prefix}mi_replicates{suffix}": ((*by_topic, "replicate"), replicates[..., -1]),
+        f"{prefix}imi": (by_term, observed[..., :-1]),
+        f"{prefix}imi_z{suffix}": (by_term, z[..., :-1]),
+        f"{prefix}imi_mean{suffix}": (by_term, mean[..., :-1]),
+        f"{prefix}imi_sd{suffix}": (by_term, spread[..., :-1]),
+    }

@@ -1,0 +1,90 @@
+"""The mathematics of Mimno and Blei's (2011) check, on one topic's table of tokens.
+
+A table has a column for each term, and a row for each document or group. Within a topic, the model
+says that terms and rows are independent.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse, special
+
+from ..kernels.information import shuffle, term_entropies
+from ..kernels.stack import BLOCK_CELLS
+from ..models.estimates import Estimates
+
+_N_LOG_N = special.xlogy(np.arange(4096), np.arange(4096)) / np.log(2)
+_TOKENS_PER_CELL = 20  # past this, a table is faster to draw cell by cell than to shuffle
+_MAX_TOKENS = 10**9  # NumPy's limit for hypergeometric draws
+
+
+def topic_tables(
+    matrix: sparse.csr_array, estimates: Estimates, rng: np.random.Generator
+) -> list[sparse.csc_array]:
+    """Give each token a topic: N(d, w, k), as one documents x terms table for each topic."""
+    loadings, factors = estimates.loadings[0], estimates.factors[0]
+    cells, k = matrix.tocoo(), loadings.shape[1]
+    found = []
+    step = max(1, 8 * BLOCK_CELLS // k)
+    for first in range(0, cells.nnz, step):
+        docs, terms, counts = (a[first : first + step] for a in (*cells.coords, cells.data))
+        rates = loadings[docs] * factors[terms] + 1e-300
+        parts = rng.multinomial(counts, rates / rates.sum(axis=1, keepdims=True))
+        at, topics = parts.nonzero()
+        found.append((parts[at, topics], docs[at], topics * matrix.shape[1] + terms[at]))
+    tokens, docs, columns = map(np.concatenate, zip(*found, strict=True))
+    n_docs, n_terms = matrix.shape
+    side_by_side = sparse.csc_array((tokens, (docs, columns)), shape=(n_docs, k * n_terms))
+    return [side_by_side[:, topic * n_terms : (topic + 1) * n_terms] for topic in range(k)]
+
+
+def information(table: sparse.csc_array, groups: np.ndarray | None = None) -> np.ndarray:
+    """Each term's IMI, H(rows) - H(rows | term), then the MI. `groups` first merges rows."""
+    places = table.indices if groups is None else groups[table.indices]
+    places, weights = places.astype(np.int32, copy=False), table.data.astype(np.int64, copy=False)
+    n_rows, starts = table.shape[0], table.indptr.astype(np.int64)
+    overall = term_entropies(starts[[0, -1]], places, weights, _N_LOG_N, n_rows)
+    totals = np.diff(np.concatenate([[0], weights.cumsum()])[starts])
+    return _with_mean(overall - term_entropies(starts, places, weights, _N_LOG_N, n_rows), totals)
+
+
+def permuted_information(table: sparse.csc_array, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """`information` with the terms permuted among the tokens, which keeps both margins.
+
+    Redrawing the terms from their frequencies would lose rare ones, and raise false alarms.
+    """
+    by_row, by_term = table.sum(axis=1), table.sum(axis=0)
+    n_tokens = by_row.sum()
+    if n_tokens >= _MAX_TOKENS:
+        raise ValueError(f"A topic has {n_tokens:,} tokens; Mimno-Blei's limit is {_MAX_TOKENS:,}.")
+    while n_tokens > _TOKENS_PER_CELL * len(by_row) * len(by_term):
+        yield information(sparse.csc_array(_random_table(by_row, by_term, rng)))
+    places = np.repeat(np.arange(len(by_row), dtype=np.int32), by_row)
+    starts, ones = np.concatenate([[0], by_term.cumsum()]), np.ones(n_tokens, np.int64)
+    overall = term_entropies(starts[[0, -1]], places, ones, _N_LOG_N, len(by_row))
+    while True:
+        shuffle(rng, places)
+        entropies = term_entropies(starts, places, ones, _N_LOG_N, len(by_row))
+        yield _with_mean(overall - entropies, by_term)
+
+
+def merge_rows(table: sparse.csc_array, groups: np.ndarray) -> sparse.csc_array:
+    cells = table.tocoo()
+    shape = groups.max() + 1, table.shape[1]
+    return sparse.csc_array((cells.data, (groups[cells.coords[0]], cells.coords[1])), shape=shape)
+
+
+def _with_mean(imi: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    return np.append(np.where(totals > 0, imi, np.nan), imi @ totals / max(totals.sum(), 1))
+
+
+def _random_table(
+    by_row: np.ndarray, by_column: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    if len(by_row) > len(by_column):
+        return _random_table(by_column, by_row, rng).T
+    table, left = np.zeros((len(by_row), len(by_column)), np.int64), by_column.copy()
+    for row, total in zip(table, by_row, strict=True):
+        row += rng.multivariate_hypergeometric(left, total)
+        left -= row
+    return table

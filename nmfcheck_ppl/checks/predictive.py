@@ -1,0 +1,148 @@
+"""Posterior predictive checks: does a statistic of the data look like that of its replicates?"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..fitting.fitted import Evidence, Fitted
+from ..fitting.subject import Subject
+from ..posterior.states import read_posterior, read_state, spread_states
+from ..results.inference_data import InferenceData, with_groups
+from ..results.netcdf import attributes
+from ..runtime.arguments import proportion, whole_number
+from ..runtime.progress import progress_bar
+from ..runtime.seeds import as_seed, stream
+from ..runtime.threads import serial_blas, thread_map
+from .factor_model import Presenter
+from .predictive_held_out import held_out_check
+from .pvalues import rank_p_value
+from .statistics import BUILT_IN, Choices, Statistic, choose_statistics
+
+DEFAULTS = {
+    name: BUILT_IN[name]
+    for name in ("dispersion", "deviance", "zeros", "largest_count", "burstiness")
+}
+HELD_OUT = "held_out_dispersion"
+NOTE = "Posterior predictive p-values are conservative: the posterior has seen the data."
+
+Pairs = dict[str, np.ndarray]  # for each statistic: (observed or replicated, replicate)
+
+_LARGE = 500_000  # visited cells from which the default number of replicates is halved
+
+
+def predictive_checks(
+    X: Any,
+    idata: InferenceData,
+    *,
+    statistics: Choices = None,
+    n_replicates: int | None = None,
+    held_out: bool = True,
+    alpha: float = 0.05,
+    seed: int | None = None,
+    progress: bool = True,
+) -> InferenceData:
+    """Compare the counts with replicates from the posterior.
+
+    The default statistics are the dispersion, the deviance, the share of zeros, the largest count
+    and the burstiness. Their p-values are conservative, because the posterior has seen the data.
+
+    Parameters
+    ----------
+    X : documents x terms matrix
+    idata : InferenceData
+        The result of `sample_posterior` on `X`.
+    statistics : name, function, list of them, or dict of functions, optional
+        More statistics, as for `bootstrap`. A function takes a SciPy CSR matrix and a `Fit` that
+        holds one posterior draw, and returns a number.
+    n_replicates : int, optional
+        The default is 199, or 99 for a large matrix.
+    held_out : bool
+        Also sample a posterior without a block of cells, and check the dispersion on that block.
+    alpha : float
+        The level of the verdicts.
+    seed : int, optional
+    progress : bool
+
+    Returns
+    -------
+    InferenceData
+        A copy of `idata` with the groups ``predictive`` and ``held_out``.
+    """
+    subject, states = read_posterior(X, idata)
+    groups = predictive_groups(
+        subject, states, statistics=statistics, n_replicates=n_replicates, held_out=held_out,
+        alpha=alpha, seed=as_seed(seed), progress=progress,
+    )  # fmt: skip
+    return with_groups(idata, groups)
+
+
+def predictive_groups(
+    subject: Subject,
+    states: xr.Dataset,
+    *,
+    statistics: Choices = None,
+    n_replicates: int | None = None,
+    held_out: bool = True,
+    alpha: float = 0.05,
+    seed: int,
+    progress: bool,
+) -> dict[str, xr.Dataset]:
+    """The groups `predictive` and, if a block can be held out, `held_out`."""
+    data, family = subject.data, subject.fit.family
+    visited = np.prod(data.stack.shape) if family.has_dispersion else len(data.stack.values)
+    n = (199 if visited < _LARGE else 99) if n_replicates is None else n_replicates
+    n, alpha = whole_number(n, "n_replicates", 2), proportion(alpha, "alpha")
+    numbers = spread_states(states, n)
+
+    def pair(i: int, rng: np.random.Generator) -> tuple[Evidence, Evidence]:
+        estimates = data.frame.trim(read_state(states, numbers[i]))
+        replicate = family.simulate(rng, estimates)
+        return Fitted(data.stack, estimates, family), Fitted(replicate, estimates, family)
+
+    chosen = choose_statistics(DEFAULTS, statistics, Presenter.of(subject))
+    pairs = measure_pairs(pair, chosen, n, seed, progress)
+    unseen = held_out_check(subject, states, n, seed, progress) if held_out else None
+    if unseen is None:
+        return {"predictive": outcome(pairs, alpha, seed)}
+    pairs[HELD_OUT], cells = unseen
+    return {"predictive": outcome(pairs, alpha, seed), "held_out": cells}
+
+
+def measure_pairs(
+    pair: Callable[[int, np.random.Generator], tuple[Evidence, Evidence]],
+    statistics: Mapping[str, Statistic],
+    n: int,
+    seed: int,
+    progress: bool,
+) -> Pairs:
+    """`pair` gives the data and a replicate, both beside the same posterior draw."""
+
+    def measure(i: int) -> list[list[float]]:
+        both = pair(i, stream(seed, "predictive", i))
+        values = [[statistic(each)[0] for each in both] for statistic in statistics.values()]
+        bar.update()
+        return values
+
+    with progress_bar(progress, "Predictive checks", n, "replicates") as bar, serial_blas():
+        values = np.array(thread_map(measure, range(n)))
+    return dict(zip(statistics, values.transpose(1, 2, 0), strict=True))
+
+
+def outcome(pairs: Pairs, alpha: float, seed: int) -> xr.Dataset:
+    """The `predictive` group. Each p-value is two-sided, and compares the values draw by draw."""
+    observed, replicated = np.stack(list(pairs.values()), axis=1)
+    excess = observed - replicated
+    spread = excess.std(axis=1, ddof=1)
+    dims = ("statistic", "replicate")
+    return xr.Dataset(
+        {
+            "observed": (dims, observed),
+            "replicated": (dims, replicated),
+            "z": ("statistic", excess.mean(axis=1) / np.where(spread > 0, spread, np.nan)),
+            "p_value": ("statistic", rank_p_value(np.zeros(len(pairs)), excess)),
+        },
+        {"statistic": np.array(list(pairs), object), "replicate": np.arange(observed.shape[1])},
+        attributes(alpha=alpha, seed=seed, note=NOTE),
+    )
