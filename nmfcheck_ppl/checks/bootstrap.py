@@ -4,18 +4,19 @@ replicates.py holds the algorithm, and pvalues.py its last step.
 """
 
 import os
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import xarray as xr
 
 from ..fitting.api import Backend
 from ..fitting.fit import Fit
-from ..fitting.fitted import Evidence
+from ..fitting.fitted import Evidence, Fitted
 from ..fitting.subject import REFIT_TOL, Subject, prepare
 from ..fitting.trimmed import Trimmed
-from ..models.families import Family
+from ..models.families import Family, Multinomial, NegativeBinomial, Poisson, Tweedie
 from ..models.priors import Prior
 from ..results.data_groups import data_groups
 from ..results.inference_data import InferenceData, groups_of, with_groups
@@ -26,13 +27,24 @@ from ..runtime.fingerprint import fingerprint
 from ..runtime.seeds import as_seed, stream
 from ..runtime.tasks import n_workers
 from . import items, replicates
+from .effect import effect
 from .factor_model import FactorModel, Presenter
 from .outcome import outcome
 from .pvalues import METHODS
+from .shape import lower_tail, variance_trend
 from .statistics import Choices, Statistic, choose_statistics, dispersion, kl
+from .symptoms import symptoms
+
+if TYPE_CHECKING:
+    from ..plugin.model import OwnModel
 
 _DEFAULT_SIZES = {"bias_corrected": (199, 1), "prepivot": (199, 49), "seto2017": (25, 25)}
+_DIAGNOSE_BELOW = 0.1  # causes are looked for only where some usual level would reject
 MAX_REFITS = 10_000_000
+
+
+class NothingToTest(ValueError):
+    """The model has as many parameters as the counts have cells."""
 
 
 def bootstrap(
@@ -43,6 +55,10 @@ def bootstrap(
     family: str | Family | None = None,
     prior: Prior | None = None,
     fixed_factors: Any = None,
+    model: Callable[..., Any] | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    site: str = "counts",
+    init: Mapping[str, Any] | None = None,
     n_outer: int | None = None,
     n_inner: int | None = None,
     statistics: Choices = None,
@@ -65,6 +81,9 @@ def bootstrap(
         The model, as for `fit`.
     fit : Fit, optional
         A fit of `X`, in place of `k`. One made elsewhere is polished first.
+    model, model_kwargs, site, init : optional
+        A NumPyro model of your own in place of `k`, its arguments, the name of its site for the
+        counts, and starting values by site. The result has a group ``mode`` in place of ``fit``.
     n_outer, n_inner : int, optional
         Replicates of the data's fit, and of each replicate's fit. The defaults are 199 and 1;
         199 and 49 for "prepivot"; 25 and 25 for "seto2017".
@@ -97,6 +116,13 @@ def bootstrap(
     )
     if idata is not None:
         groups_of(idata)  # refuse anything else before the work
+    if uses_own_model(model, model_kwargs, init, k, fit, family, prior, fixed_factors):
+        from ..plugin.model import fit_own_model  # NumPyro is slow to import
+
+        own = fit_own_model(
+            X, model, model_kwargs, site, init, tol=tol, seed=settings.seed, progress=progress
+        )
+        return with_groups(idata, examine_own_model(own, settings, statistics))
     subject = prepare(
         X, k, fit=fit, family=family, prior=prior, fixed_factors=fixed_factors, backend=backend,
         seed=settings.seed, progress=progress,
@@ -149,7 +175,7 @@ def examine_subject(
     """The result's groups for one of the package's own models."""
     fit, (_, n_docs, n_terms) = subject.fit, subject.data.stack.shape
     if not subject.residual_freedom:
-        raise ValueError(
+        raise NothingToTest(
             f"There is nothing to test: {fit.k} topics can reproduce {n_docs:,} x {n_terms:,} "
             "non-empty documents and terms exactly, so no residual freedom is left. Lower k."
         )
@@ -157,14 +183,50 @@ def examine_subject(
     settings.checkpoint.claim(
         data=subject.data.fingerprint, model=repr(estimator), fit=fingerprint(*subject.estimates)
     )
+    observed, all_fixed = subject.fitted, fit.n_fixed == fit.k
+    if all_fixed and fit.family == Poisson() and fit.prior is None:
+        # A row's total says nothing about fixed topics, and would swamp the test of a short row.
+        estimator = replace(estimator, family=Multinomial())
+        observed = replace(observed, family=Multinomial())
+    defaults = default_statistics(settings.method, fit.family)
     groups = examine_model(
         FactorModel.of(subject, estimator),
-        subject.fitted,
-        choose_statistics(default_statistics(settings.method), statistics, Presenter.of(subject)),
+        observed,
+        choose_statistics(defaults, statistics, Presenter.of(subject)),
         subject.data,
         settings,
+        items.FIXED_MEASURES if all_fixed else items.MEASURES,
     )
-    return {"fit": fit.to_dataset(), **groups}
+    if all_fixed:
+        groups["exposures"] = groups["exposures"].assign_coords(topic=fit.loadings["topic"])
+    is_suspect = not groups["bootstrap"]["p_value"][0] > max(settings.alpha, _DIAGNOSE_BELOW)
+    signs = symptoms(observed, fit.n_fixed, stream(settings.seed, "symptoms"), diagnose=is_suspect)
+    return {"fit": fit.to_dataset(), **groups, "symptoms": signs}
+
+
+def uses_own_model(model: Any, model_kwargs: Any, init: Any, *built_in: Any) -> bool:
+    """Whether a call names a user's model. It must not also describe one of the package's."""
+    if model is None and (model_kwargs is not None or init is not None):
+        raise ValueError("model_kwargs and init belong to model=. To start from a Fit, use fit=.")
+    if model is not None and any(argument is not None for argument in built_in):
+        raise ValueError("model= replaces k, fit, family, prior and fixed_factors. Leave them out.")
+    return model is not None
+
+
+def examine_own_model(
+    own: "OwnModel", settings: Settings, statistics: Choices
+) -> dict[str, xr.Dataset]:
+    """The result's groups for a user's model."""
+    settings.checkpoint.claim(
+        data=own.data.fingerprint,
+        model=f"{own.program.probe} {own.tol}",
+        fit=fingerprint(own.vector),
+    )
+    chosen = choose_statistics(default_statistics(settings.method), statistics, own.present)
+    return {
+        "mode": own.to_dataset(),
+        **examine_model(own, own.observed, chosen, own.data, settings),
+    }
 
 
 def examine_model(
@@ -173,17 +235,23 @@ def examine_model(
     statistics: dict[str, Statistic],
     data: Trimmed,
     settings: Settings,
+    measures: dict[str, Statistic] = items.MEASURES,
 ) -> dict[str, xr.Dataset]:
     """The result's groups for any model."""
     values = np.array([measure(observed)[0] for measure in statistics.values()])
     settings.checkpoint.claim(statistics=[*statistics, fingerprint(values)])
-    plan = replicates.Plan(model, statistics, items.MEASURES, settings.n_inner, settings.seed)
+    plan = replicates.Plan(model, statistics, measures, settings.n_inner, settings.seed)
     tally = replicates.run(
         plan, settings.n_outer, settings.executor, settings.checkpoint, settings.progress
     )
     rng = stream(settings.seed, "monte carlo error")
-    result = outcome(list(statistics), values, tally, settings.method, rng)
-    result = result.assign(items.effect(observed, tally, settings.alpha))
+    has_dispersion = isinstance(observed, Fitted) and observed.family.has_dispersion
+    absorbed = ("dispersion", "kl", "deviance") if has_dispersion else ()
+    result = outcome(list(statistics), values, tally, settings.method, absorbed, rng)
+    estimator = model.estimator if isinstance(model, FactorModel) and not has_dispersion else None
+    result = result.assign(
+        effect(observed, tally, settings.alpha, estimator, settings.seed)._asdict()
+    )
     converged, retried, iterations = tally["refits"].reshape(-1, 3).T
     result.attrs = attributes(
         method=settings.method,
@@ -194,15 +262,17 @@ def examine_model(
         n_retried=int(retried.sum()),
         mean_iterations=iterations.mean(),
     )
-    return {
-        "bootstrap": result,
-        "misfit": items.item_group(observed, tally, data),
-        **data_groups(data.counts),
-    }
+    groups = {"bootstrap": result, "misfit": items.item_group(observed, tally, data)}
+    if "exposure" in measures:
+        groups["exposures"] = items.exposure_group(observed, tally, data, settings.alpha)
+    return groups | data_groups(data.counts)
 
 
-def default_statistics(method: str) -> dict[str, Statistic]:
+def default_statistics(method: str, family: Family | None = None) -> dict[str, Statistic]:
     """The first is the one that the verdict rests on."""
-    if method == "seto2017":
-        return {"kl": kl, "dispersion": dispersion}
-    return {"dispersion": dispersion, "kl": kl}
+    chosen: list[Statistic] = [kl, dispersion] if method == "seto2017" else [dispersion, kl]
+    if isinstance(family, NegativeBinomial):
+        chosen = [lower_tail, *chosen]
+    elif isinstance(family, Tweedie):
+        chosen = [variance_trend, *chosen]
+    return {statistic.__name__: statistic for statistic in chosen}

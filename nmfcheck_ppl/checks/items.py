@@ -1,17 +1,21 @@
-"""Each document's and term's part in the dispersion, and the size of the whole misfit."""
+"""Each document's and term's part in the misfit, from the bootstrap's own refits."""
 
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.stats import false_discovery_control
 
-from ..fitting.fitted import Evidence
+from ..fitting.fitted import Evidence, Fitted
 from ..fitting.trimmed import Trimmed
-from ..results.netcdf import attributes
+from ..results.netcdf import attributes, storable
 from .excess import excess_of
+from .pvalues import correction_noise
 from .replicates import Tally
 from .statistics import Statistic
+
+_MOST_BINS, _ITEMS_A_BIN = 5, 50
+_KEPT_VALUES = 2_000_000  # of the documents' null, which a result keeps to test any grouping
 
 
 def _doc_scores(fitted: Evidence) -> np.ndarray:
@@ -26,7 +30,18 @@ def _totals(fitted: Evidence) -> np.ndarray:
     return np.column_stack(excess_of(fitted)[0].total())
 
 
+def _row_deviances(fitted: Evidence) -> np.ndarray:
+    return fitted.deviances
+
+
+def _exposures(fitted: Fitted) -> np.ndarray:
+    return fitted.estimates.loadings
+
+
 MEASURES: dict[str, Statistic] = {"doc": _doc_scores, "term": _term_scores, "total": _totals}
+# Under fixed factors each row is a problem of its own, often with too few counts to repeat a term.
+# Its deviance also notices single counts where the topics expect none.
+FIXED_MEASURES = MEASURES | {"row_deviance": _row_deviances, "exposure": _exposures}
 
 
 def null_moments(tally: Tally, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -36,19 +51,66 @@ def null_moments(tally: Tally, name: str) -> tuple[np.ndarray, np.ndarray, np.nd
     return outer, np.sqrt(np.maximum(squares - outer**2, 0) * n / (n - 1)), inner
 
 
-def effect(observed: Evidence, tally: Tally, alpha: float) -> dict[str, Any]:
-    """The squared coefficient of variation of the unexplained noise in the rates."""
-    rows = excess_of(observed)[0]
-    outer, spread, inner = null_moments(tally, "total")
-    excess, size, _ = _totals(observed)[0]
-    # Fitted rates are sharper than true ones, which inflates the size by a like factor each time.
-    size *= size / max(outer[1], 1e-12)
-    value = (excess - 2 * outer[0] + inner[0]) / size
-    # Under a misfit the excess varies more than the null allows; the rows show by how much.
-    scatter = np.linalg.norm(rows.excess - rows.total().effect * rows.size)
-    margin = NormalDist().inv_cdf(1 - alpha / 2) * max(spread[0], scatter) / size
-    return {"effect": value, "effect_lower": value - margin, "effect_upper": value + margin}
-
-
 def item_group(observed: Evidence, tally: Tally, data: Trimmed) -> xr.Dataset:
-    return xr.Dataset(attrs=attributes())
+    """The `misfit` group. Empty documents and terms have NaN."""
+    totals = observed.counts.row_totals[0], observed.counts.column_totals[0]
+    variables: dict[str, Any] = {}
+    for axis, name in enumerate(("doc", "term")):
+        own = excess_of(observed)[axis]
+        outer, _, inner = null_moments(tally, name)
+        scale = np.sqrt(own.variance[0])
+        tested = "row_deviance" if axis == 0 and "row_deviance_pool" in tally else name
+        z, null = _standardise(FIXED_MEASURES[tested](observed)[0], tally, tested)
+        p_value = _pooled_p_values(z, null, totals[axis])
+        columns = {
+            "excess": (own.score[0] - 2 * outer + inner) * scale,
+            "size": own.size[0],
+            "z": z,
+            "p_value": p_value,
+            "q_value": false_discovery_control(p_value),
+        }
+        for column, values in columns.items():
+            variables[f"{name}_{column}"] = name, data.frame.restore(values, axis, np.nan)
+        if axis == 0:
+            kept = tally["doc_pool"][: max(2, _KEPT_VALUES // len(z))]
+            null_excess = data.frame.restore(((kept - outer) * scale).T.astype(np.float32), 0)
+            variables["doc_null_excess"] = ("doc", "null_draw"), null_excess
+    coords = {"doc": storable(data.counts.docs), "term": storable(data.counts.terms)}
+    noise = correction_noise(len(tally["refits"]), 1)
+    return xr.Dataset(variables, coords, attributes(correction_noise=noise))
+
+
+def exposure_group(observed: Evidence, tally: Tally, data: Trimmed, alpha: float) -> xr.Dataset:
+    """The `exposures` group: each fixed topic's counts in each row, with percentile intervals."""
+    exposure = FIXED_MEASURES["exposure"](observed)[0]
+    tails = [alpha / 2, 1 - alpha / 2]
+    lower, upper = np.quantile(tally["exposure_pool"], tails, axis=0, method="weibull")
+    columns = {
+        "exposure": exposure,
+        "lower": np.minimum(lower, exposure),
+        "upper": np.maximum(upper, exposure),
+    }
+    variables = {name: (("doc", "topic"), data.frame.restore(v, 0)) for name, v in columns.items()}
+    return xr.Dataset(variables, {"doc": storable(data.counts.docs)}, attributes(alpha=alpha))
+
+
+def _standardise(values: np.ndarray, tally: Tally, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Bias-corrected z, and the pool's z, each replicate's by the moments of the others."""
+    n = len(tally["refits"])
+    outer, spread, inner = null_moments(tally, name)
+    floor = 0.1 * np.median(spread) + 1e-9  # an item that the fit reproduces says nothing
+    z = (values - 2 * outer + inner) / correction_noise(n, 1) / np.maximum(spread, floor)
+    centred = tally[f"{name}_pool"] - outer
+    others = (spread**2 * (n - 1) - centred**2 * n / (n - 1)) / max(n - 2, 1)
+    return z, centred * (n / (n - 1)) / np.sqrt(np.maximum(others, floor**2))
+
+
+def _pooled_p_values(z: np.ndarray, null: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """One-sided. Items of like frequency share a null, fine enough for false-discovery control."""
+    p_values = np.empty(len(z))
+    n_bins = int(np.clip(len(z) // _ITEMS_A_BIN, 1, _MOST_BINS))
+    for members in np.array_split(np.argsort(totals, kind="stable"), n_bins):
+        pool = np.sort(null[:, members], axis=None)
+        at_least = len(pool) - np.searchsorted(pool, z[members] - 1e-6)
+        p_values[members] = (1 + at_least) / (1 + len(pool))
+    return p_values

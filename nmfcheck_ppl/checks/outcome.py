@@ -1,5 +1,7 @@
 """The `bootstrap` group: each statistic's two levels, its z, and its p-value if that is sound."""
 
+from collections.abc import Collection
+
 import numpy as np
 import xarray as xr
 
@@ -11,8 +13,14 @@ MAX_SHIFT = 1.0
 
 
 def outcome(
-    names: list[str], observed: np.ndarray, tally: Tally, method: str, rng: np.random.Generator
+    names: list[str],
+    observed: np.ndarray,
+    tally: Tally,
+    method: str,
+    absorbed: Collection[str],
+    rng: np.random.Generator,
 ) -> xr.Dataset:
+    """`absorbed` names the statistics that the fit itself sets, and that so cannot test it."""
     outer, inner = tally["values"][:, :, 0], tally["values"][:, :, 1:]
     spread = outer.std(axis=1, ddof=1)
     scale = np.where(spread > 1e-12 * np.abs(outer).max(axis=1), spread, np.nan)
@@ -22,7 +30,13 @@ def outcome(
     deviation, reasons = observed - outer.mean(axis=1), [""] * len(names)
     if method == "bias_corrected":
         deviation = pvalues.deviation(observed, outer, inner)
-        reasons = [_reason(name, s, inner[0].size) for name, s in zip(names, shift, strict=True)]
+        # The verdict is given up only for a shift beyond doubt, and that could explain its z.
+        bounds = np.full(len(names), MAX_SHIFT)
+        bounds[0] += max(3 * np.sqrt(2 / len(outer[0])), abs(deviation[0] / scale[0]) / 3 - 2)
+        reasons = [
+            _reason(*case)
+            for case in zip(shift, bounds, np.isin(names, list(absorbed)), strict=True)
+        ]
     withheld = np.array(reasons, dtype=object)
     return xr.Dataset(
         {
@@ -43,10 +57,12 @@ def outcome(
     )
 
 
-def _reason(name: str, shift: float, n: int) -> str:
+def _reason(shift: float, bound: float, is_absorbed: bool) -> str:
     """Why a p-value is withheld, or nothing."""
     if np.isnan(shift):
         return "it has the same value in every replicate"
-    if abs(shift) > MAX_SHIFT:
+    if is_absorbed:
+        return "the estimated dispersion absorbs it"
+    if abs(shift) > bound:
         return f"refitting shifts it by {abs(shift):.1f} sd between the levels, too far to correct"
     return ""

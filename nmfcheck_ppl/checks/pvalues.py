@@ -18,11 +18,14 @@ def bias_corrected(observed: np.ndarray, outer: np.ndarray, inner: np.ndarray) -
 
 
 def deviation(observed: np.ndarray, outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
-    """T less its bias-corrected null mean. The root undoes the noise of the estimated bias."""
-    n_outer, n_inner = inner.shape[-2:]
+    """T less its bias-corrected null mean."""
     null_mean = 2 * outer.mean(axis=-1) - inner.mean(axis=(-2, -1))
-    noise = (1 + 1 / n_outer) / (1 + 4 / n_outer + 1 / (n_outer * n_inner))
-    return (observed - null_mean) * np.sqrt(noise)
+    return (observed - null_mean) / correction_noise(*inner.shape[-2:])
+
+
+def correction_noise(n_outer: int, n_inner: int) -> float:
+    """By what factor estimating the bias widens a deviation, beside one from the outer mean."""
+    return float(np.sqrt((1 + 4 / n_outer + 1 / (n_outer * n_inner)) / (1 + 1 / n_outer)))
 
 
 def prepivot(observed: np.ndarray, outer: np.ndarray, inner: np.ndarray) -> np.ndarray:

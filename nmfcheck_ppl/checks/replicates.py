@@ -19,7 +19,7 @@ from ..runtime.tasks import n_workers, results_in_order
 from ..runtime.threads import serial_blas
 from .statistics import Statistic
 
-_POOL_VALUES = 2_000_000  # what each kind of item may keep of the outer replicates
+_POOL_VALUES = 8_000_000  # what each kind of item may keep of the outer replicates
 
 Tally = dict[str, np.ndarray]
 

@@ -90,7 +90,7 @@ def fit(
     family = as_family(family or (init.family if init else "poisson"))
     counts = as_counts(X, support=family.support)
     fixed = _fixed_table(fixed_factors, counts)
-    k = _check_k(k, init, fixed.shape[1], counts, family)
+    k = check_k(k, counts, family, init, fixed.shape[1])
     seed, n_fixed = as_seed(seed), fixed.shape[1]
     if init is not None and n_starts not in (None, 1):
         raise ValueError("init means one start, so n_starts must be left out.")
@@ -163,7 +163,10 @@ def _fixed_table(fixed_factors: Any, counts: Counts) -> pd.DataFrame:
     return table
 
 
-def _check_k(k: int | None, init: Fit | None, n_fixed: int, counts: Counts, family: Family) -> int:
+def check_k(
+    k: int | None, counts: Counts, family: Family, init: Fit | None = None, n_fixed: int = 0
+) -> int:
+    """The number of topics, if it is possible and the problem is within the limits."""
     if k is None and init is None and not n_fixed:
         raise ValueError("Give k, the number of topics.")
     k = whole_number((init.k if init else n_fixed) if k is None else k, "k", 1, MAX_K)

@@ -154,8 +154,7 @@ class Fit:
             return estimates
         docs = match(counts.docs, self.labels[0], "document", "the fit")
         terms = match(counts.terms, self.labels[1], "term", "the fit")
-        orders = (docs, terms) * 2
-        return Estimates(*(a.take(o, axis=1) for a, o in zip(estimates, orders, strict=True)))
+        return estimates.select(docs, terms)
 
     def to_multinomial(self) -> "Fit":
         """The same rates as topic proportions, topics that sum to 1, and size factors."""

@@ -38,6 +38,7 @@ def search(
     rng: np.random.Generator,
     *,
     folds: Folds | None = None,
+    shake: bool = True,
     on_iteration: Callable[[], Any] = lambda: None,
 ) -> Solution:
     """All starts run a short heat, the best third run on, and the winner converges."""
@@ -57,7 +58,7 @@ def search(
             ).estimates
         if isinstance(estimator.family, NegativeBinomial):
             # Objectives compare only at one dispersion.
-            dispersions = dispersions or _settle_dispersions(trial, counts, starts.take([0]), folds)
+            dispersions = dispersions or settle_dispersions(trial, counts, starts.take([0]), folds)
             starts = Estimates(*starts[:2], *dispersions.take([0] * n_runs)[2:])
         heat = trial.descend(counts, starts, em_steps=4, max_iterations=_HEAT_ITERATIONS, **options)
         leaders += [heat.run(i) for i in range(n_runs)]
@@ -73,7 +74,7 @@ def search(
     winner = min(map(run_on, leaders), key=lambda run: run.objective[0])
     is_cheap = len(counts.values) * k < _CHEAP and not estimator.family.has_dispersion
     is_sparse = len(counts.values) < 0.9 * counts.shape[1] * counts.shape[2]
-    for _ in range(_MAX_SHAKES if is_cheap and is_sparse and n_starts > 1 else 0):
+    for _ in range(_MAX_SHAKES if shake and is_cheap and is_sparse and n_starts > 1 else 0):
         # Sparse counts have many near-equal optima, which differ in where a few rare terms go.
         starts = _shaken(winner.estimates, 2 * n_starts, estimator.n_fixed, rng)
         heat = estimator.descend(counts, starts, max_iterations=_FINAL_ITERATIONS, **options)
@@ -97,20 +98,21 @@ def converge(
     """Fit one matrix from one start, whose dispersions may be far off."""
     if isinstance(estimator.family, NegativeBinomial):
         for _ in range(2):
-            start = _settle_dispersions(estimator, counts, start, folds)
+            start = settle_dispersions(estimator, counts, start, folds)
             start = estimator.descend(
                 counts, start, folds=folds, max_iterations=_HEAT_ITERATIONS
             ).estimates
     solution = estimator.descend(counts, start, folds=folds, **options)
     if estimator.family.has_dispersion:
-        estimates = _settle_dispersions(estimator, counts, solution.estimates, folds)
+        estimates = settle_dispersions(estimator, counts, solution.estimates, folds)
         solution = solution._replace(estimates=estimates)
     return solution
 
 
-def _settle_dispersions(
-    estimator: Estimator, counts: Stack, estimates: Estimates, folds: Folds | None
+def settle_dispersions(
+    estimator: Estimator, counts: Stack, estimates: Estimates, folds: Folds | None = None
 ) -> Estimates:
+    """Iterate the dispersions to their estimate at the given rates."""
     for _ in range(_DISPERSION_STEPS):
         before, estimates = estimates, estimator.with_dispersions(counts, estimates, folds)
         slack = SMALLEST * isinstance(estimator.family, NegativeBinomial)

@@ -21,8 +21,7 @@ class Frame:
     terms: np.ndarray
 
     def trim(self, estimates: Estimates) -> Estimates:
-        masks = (self.docs, self.terms) * 2
-        return Estimates(*(a.compress(m, axis=1) for a, m in zip(estimates, masks, strict=True)))
+        return estimates.select(self.docs, self.terms)
 
     def restore(self, values: np.ndarray, axis: int, fill: float = 0) -> np.ndarray:
         """Put back the empty documents (axis 0) or terms (axis 1) along the first dimension."""

@@ -63,11 +63,20 @@ class Stack:
         shape = (1, *self.shape[1:])
         return Stack(indptr - indptr[0], self.indices[span], self.values[span], shape)
 
+    def keep(self, mask: np.ndarray) -> "Stack":
+        """Only the stored cells where the mask is true."""
+        indptr = np.concatenate([[0], mask.cumsum()])[self.indptr]
+        return Stack(indptr, self.indices[mask], self.values[mask], self.shape)
+
+    def view(self, member: int = 0) -> sparse.csr_array:
+        """One matrix, for reading only: it shares this stack's memory."""
+        one = self[member]
+        indptr = one.indptr.astype(np.int32)  # or SciPy would widen the indices to match
+        return sparse.csr_array((one.values, one.indices, indptr), shape=self.shape[1:])
+
     def matrix(self, member: int = 0) -> sparse.csr_array:
         """A canonical copy of one matrix."""
-        one = self[member]
-        arrays = (one.values, one.indices, one.indptr)
-        return sparse.csr_array(arrays, shape=self.shape[1:]).sorted_indices()
+        return self.view(member).sorted_indices()
 
     @cached_property
     def _margins(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -32,6 +32,11 @@ class Estimates(NamedTuple):
         """The batch of the listed members."""
         return Estimates(*(array[members] for array in self))
 
+    def select(self, rows: np.ndarray, columns: np.ndarray) -> "Estimates":
+        """Some documents and terms, by position or by mask."""
+        picks = (rows, columns) * 2
+        return Estimates(*(np.ascontiguousarray(a[:, i]) for a, i in zip(self, picks, strict=True)))
+
     @property
     def sizes(self) -> np.ndarray:
         """The sum of each row's rates: (member, doc)."""

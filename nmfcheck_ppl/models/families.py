@@ -126,6 +126,23 @@ class NegativeBinomial(Family):
     def draw(self, rng: np.random.Generator, rates: np.ndarray, dispersions: Any) -> np.ndarray:
         return rng.poisson(rng.gamma(1 / dispersions, dispersions * rates))
 
+    def simulate(self, rng: np.random.Generator, estimates: Estimates, member: int = 0) -> Stack:
+        """A negative binomial is a Poisson number of bursts, so sparse counts skip their zeros."""
+        one = estimates.take([member])
+        if one.sizes.mean() > 0.3 * one.factors.shape[1]:
+            return super().simulate(rng, one)
+        chances = Poisson().simulate(rng, one)
+        counts = []
+        for block in chances.nonzero_cells(one.loadings, one.factors):
+            odds = block.rates * one.row_dispersions[0, block.rows]
+            odds *= one.column_dispersions[0, block.columns]
+            bursts = rng.binomial(block.counts.astype(np.int64), np.log1p(odds) / odds)
+            cells = np.repeat(np.arange(len(odds)), bursts)
+            lengths = rng.logseries((odds / (1 + odds))[cells])
+            counts.append(np.bincount(cells, lengths, len(odds)).astype(np.int64))
+        values = np.concatenate([np.zeros(0, np.int64), *counts])
+        return Stack(chances.indptr, chances.indices, values, chances.shape).keep(values > 0)
+
 
 @dataclass(frozen=True)
 class Tweedie(Family):

@@ -1,0 +1,108 @@
+"""False alarms: how often the default test rejects counts drawn from the model itself."""
+
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import nmfcheck_ppl as nc
+
+from . import cases, study
+
+SMALL = ["10x16", "23x23", "92x23", "31x20", "100x200", "breast"]
+MIDDLE = ["short", "filtered", "inaugural150", "pcawg200", "map", "extra_topic"]
+SIZES = {
+    **{f"poisson/{case}": 1000 for case in SMALL},
+    **{f"multinomial/{case}": 1000 for case in SMALL},
+    **{f"middle/{case}": 200 for case in MIDDLE},
+    "large/sotu1500": 30,
+    "large/pbmc400": 30,
+    "large/sotu": 10,
+}
+_BASE_CASE = {"filtered": "300x1000", "map": "100x200", "extra_topic": "100x200"}
+
+
+def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
+    group, case = cell.split("/")
+    family = "multinomial" if group == "multinomial" else "poisson"
+    rng = cases.generator("level", cell, index)
+    truth = cases.truth(_BASE_CASE.get(case, case), rng, folder)
+    counts = nc.Counts(cases.true_counts(truth, rng, family))
+    result = nc.bootstrap(
+        counts.select(min_docs=5) if case == "filtered" else counts,
+        truth.k + (case == "extra_topic"),
+        family=family,
+        prior=nc.Prior() if case == "map" else None,
+        n_outer=19 if group == "large" else None,
+        seed=index,
+        progress=False,
+    )["bootstrap"]
+    return {
+        f"{statistic}_{name}": float(result[name].sel(statistic=statistic))
+        for statistic in ("dispersion", "kl")
+        for name in ("p_value", "z", "shift")
+    } | {"unconverged": result.attrs["n_unconverged"]}
+
+
+def table(runs: pd.DataFrame, statistic: str) -> pd.DataFrame:
+    """Rates in percent of the p-values shown, with the Bonferroni band of six cases at 5%."""
+
+    def row(part: pd.DataFrame) -> dict[str, Any]:
+        p, z = part[f"{statistic}_p_value"].dropna(), part[f"{statistic}_z"]
+        band = 100 * np.array(stats.binom.interval(1 - 0.05 / 6, len(p), 0.05)) / max(len(p), 1)
+        shown = len(p) and not part["cell"].str.startswith("large").any()
+        return {
+            "data sets": len(part),
+            "withheld": len(part) - len(p),
+            "at 5%": 100 * (p <= 0.05).mean() if shown else np.nan,
+            "band": f"{band[0]:.1f} to {band[1]:.1f}" if shown else "",
+            "at 1%": 100 * (p <= 0.01).mean() if shown else np.nan,
+            "mean z": round(z.mean(), 2),
+            "sd z": round(z.std(), 2),
+            "shift": round(part[f"{statistic}_shift"].mean(), 2),
+        }
+
+    rows = {cell: row(part) for cell, part in runs.groupby("cell", sort=False)}
+    for family in ("poisson", "multinomial"):
+        rows[f"{family}/pooled"] = row(runs[runs["cell"].str.startswith(family)]) | {"band": ""}
+    return pd.DataFrame(rows).T.rename_axis("case")
+
+
+def pp_plots(p_values: dict[str, dict[str, pd.Series]], path: Path) -> None:
+    """A panel for each outer key, and in it the distribution of each series of p-values."""
+    n_rows = -(-len(p_values) // 3)
+    figure, axes = plt.subplots(
+        n_rows, 3, figsize=(9, 3 * n_rows), sharex=True, sharey=True, layout="constrained"
+    )
+    for ax, (title, curves) in zip(axes.flat, p_values.items(), strict=False):
+        grid = np.linspace(0, 1, 201)
+        margin = stats.kstwo.ppf(0.95, max(map(len, curves.values())))
+        ax.fill_between(grid, grid - margin, grid + margin, color="0.88", label="95% band")
+        for label, values in curves.items():
+            ax.step(grid, [(values <= p + 1e-9).mean() for p in grid], where="post", label=label)
+        ax.set(title=title, xlim=(0, 1), ylim=(0, 1))
+    axes.flat[0].legend(frameon=False)
+    figure.supxlabel("level")
+    figure.supylabel("share of true models rejected")
+    path.parent.mkdir(exist_ok=True)
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    runs = study.run("level", trial, SIZES, study.arguments(__doc__))
+    for statistic in ("dispersion", "kl"):
+        study.show(statistic, table(runs, statistic))
+    print(f"\nRefits that did not converge: {runs['unconverged'].sum()}")
+    panels: dict[str, dict[str, pd.Series]] = {}
+    for cell, p_values in runs.groupby("cell", sort=False)["dispersion_p_value"]:
+        group, case = cell.split("/")
+        if group != "large":
+            panels.setdefault(case, {})[group] = p_values
+    pp_plots(panels, study.FIGURES / "level.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""The size of the misfit: the squared coefficient of variation of the rates' extra noise."""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from ..fitting.estimator import Estimator
+from ..fitting.fitted import Evidence, Fitted
+from ..kernels.stack import Stack
+from ..models.families import NegativeBinomial
+from ..runtime.seeds import stream
+from .excess import excess_of
+from .items import null_moments
+from .replicates import Tally
+
+_CALIBRATION_CELLS = 300_000  # nonzeros in all, over at most 20 replicates
+
+
+class Effect(NamedTuple):
+    effect: float
+    effect_lower: float
+    effect_upper: float
+
+
+def effect(
+    observed: Evidence, tally: Tally, alpha: float, estimator: Estimator | None, seed: int
+) -> Effect:
+    """The bias-corrected excess over its size, with an interval.
+
+    With an estimator, a clear effect is also corrected for the part of it that fitting hides.
+    """
+    rows = excess_of(observed)[0]
+    total = rows.total()
+    outer, spread, inner = null_moments(tally, "total")
+    excess = total.excess[0] - 2 * outer[0] + inner[0]
+    # Under a misfit the excess varies more than the null allows; the rows show by how much.
+    scatter = np.linalg.norm(rows.excess - total.effect * rows.size)
+    margin = NormalDist().inv_cdf(1 - alpha / 2) * max(spread[0], scatter)
+    # Fitted rates are sharper than true ones, which inflates the size by a like factor each time.
+    size = max(total.size[0] ** 2 / max(outer[1], 1e-12), 1e-12)
+    if estimator is not None and isinstance(observed, Fitted) and excess > 2 * spread[0]:
+        dose = float(excess / size)
+        noisy_excess, noisy_size = _response(observed, estimator, dose, seed)
+        slope = (noisy_excess - outer[0]) / dose * total.size[0] / noisy_size
+        size = float(np.clip(slope, size / 10, size))
+    return Effect(excess / size, (excess - margin) / size, (excess + margin) / size)
+
+
+def _response(observed: Fitted, estimator: Estimator, dose: float, seed: int) -> np.ndarray:
+    """The mean excess and size of refitted replicates whose rates have noise of a known size."""
+    n = int(np.clip(_CALIBRATION_CELLS // len(observed.counts.values), 1, 20))
+    start = observed.estimates.take([0] * n)
+    noisy = start._replace(row_dispersions=dose * start.row_dispersions)
+    counts = Stack.join(
+        [NegativeBinomial().simulate(stream(seed, "effect", i), noisy, i) for i in range(n)]
+    )
+    refitted = Fitted(counts, estimator.refit(counts, start).estimates, estimator.family)
+    return np.mean(excess_of(refitted)[0].total()[:2], axis=1)

@@ -1,0 +1,149 @@
+"""Checks by group: the whole and each part, and the direct test of a difference."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.counts import as_counts
+from ..fitting.fit import Fit
+from ..fitting.subject import prepare
+from ..models.families import Family, as_family
+from ..results.inference_data import InferenceData, with_groups
+from ..runtime.arguments import whole_number
+from ..runtime.progress import progress_bar
+from ..runtime.seeds import as_seed, stream
+from .bootstrap import NothingToTest, bootstrap
+from .group_test import group_test, labels_and_blocks
+
+WHOLE = "(all)"
+_MOST_GROUPS = 200
+
+
+def compare_groups(
+    X: Any,
+    k: int | None = None,
+    *,
+    by: Any,
+    block: Any = None,
+    fit: Fit | None = None,
+    family: str | Family | None = None,
+    seed: int | None = None,
+    progress: bool = True,
+) -> InferenceData:
+    """Test whether groups of documents use the topics differently, with no bootstrap.
+
+    Groups that differ only in how much of each topic they use pass.
+
+    Parameters
+    ----------
+    X, k, fit, family, seed, progress
+        As for `bootstrap`.
+    by : str, Series or array_like
+        A column of the metadata, or each document's group.
+    block : str, Series or array_like, optional
+        The clusters that documents come in, such as speeches or donors. Blocks that lie within
+        groups are shuffled whole; if they span groups, labels are shuffled within each.
+
+    Returns
+    -------
+    InferenceData
+        Its ``groups`` has ``p_value``, ``z``, and the terms that differ most.
+    """
+    seed = as_seed(seed)
+    counts = as_counts(X, support=as_family(family or (fit.family if fit else "poisson")).support)
+    labels_and_blocks(counts, by, block)
+    subject = prepare(counts, k, fit=fit, family=family, seed=seed, progress=progress)
+    groups = {"groups": group_test(subject, by, block, seed), "fit": subject.fit.to_dataset()}
+    return with_groups(None, groups)
+
+
+def check_groups(
+    X: Any,
+    k: int,
+    *,
+    by: Any,
+    block: Any = None,
+    family: str | Family = "poisson",
+    n_repeats: int = 10,
+    alpha: float = 0.05,
+    seed: int | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> pd.DataFrame:
+    """Bootstrap the whole matrix and each group alone, and test the groups' difference directly.
+
+    Parameters
+    ----------
+    X, k, family, alpha, seed, progress
+        As for `bootstrap`.
+    by, block
+        As for `compare_groups`.
+    n_repeats : int
+        How many bootstraps of each matrix, each with its own fit and seed.
+    **options
+        For `bootstrap`, such as `method`, `n_outer` or `executor`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for the whole and for each group: ``n_docs``, and over the repeats the mean
+        ``p_value``, ``z`` and ``effect`` and the number of ``rejections``. A part may pass merely
+        because it is smaller, so the first row also has the direct test's ``difference_p_value``.
+        ``terms`` are those that differ most, and in a group's row those that it overuses.
+    """
+    seed, n_repeats = as_seed(seed), whole_number(n_repeats, "n_repeats", 1)
+    counts = as_counts(X, support=as_family(family).support)
+    labels, _ = labels_and_blocks(counts, by, block)
+    whole_number(labels.nunique(), "The number of groups", 2, _MOST_GROUPS)
+    direct = compare_groups(
+        counts, k, by=by, block=block, family=family, seed=seed, progress=progress
+    )["groups"]
+    differing = pd.DataFrame(
+        {name: direct[name] for name in ("term", "most_used_by", "term_p_value")}
+    )
+    differing = differing[differing["term_p_value"] <= alpha]
+    parts = {WHOLE: np.ones(len(labels), bool)}
+    parts |= {name: (labels == name).to_numpy() for name in pd.factorize(labels, sort=True)[1]}
+    rows = []
+    with progress_bar(progress, "Groups", len(parts) * n_repeats, "bootstraps") as bar:
+        for number, (name, members) in enumerate(parts.items()):
+            seeds = stream(seed, "repeats", number).integers(2**32, size=n_repeats)
+            row: dict[str, Any] = {"n_docs": members.sum(), "note": ""}
+            try:
+                if min(members.sum(), counts.matrix[members].nnz) <= k:
+                    raise NothingToTest
+                part, runs = counts.select(members), []
+                for one in seeds:
+                    result = bootstrap(
+                        part, k, family=family, alpha=alpha, seed=one, progress=False, **options
+                    )["bootstrap"]
+                    runs.append(
+                        [
+                            float(result["p_value"][0]),
+                            float(result["z"][0]),
+                            float(result["effect"]),
+                        ]
+                    )
+                    bar.update()
+                row |= dict(zip(("p_value", "z", "effect"), np.mean(runs, axis=0), strict=True))
+                row["rejections"] = sum(run[0] <= alpha for run in runs)
+            except NothingToTest:
+                row["note"] = f"too small for {k} topics"
+            is_own = differing["most_used_by"].astype(str) == str(name)
+            terms = differing["term"] if number == 0 else differing["term"][is_own]
+            rows.append(row | {"terms": ", ".join(map(str, terms.unique()[:10]))})
+    rows[0]["difference_p_value"] = float(direct["p_value"])
+    columns = [
+        "n_docs",
+        "p_value",
+        "rejections",
+        "z",
+        "effect",
+        "difference_p_value",
+        "terms",
+        "note",
+    ]
+    table = pd.DataFrame(rows, pd.Index(list(parts), name=labels.name), columns)
+    table["rejections"] = table["rejections"].astype("Int64")
+    return table if table["note"].any() else table.drop(columns="note")

@@ -1,0 +1,53 @@
+"""Default statistics for the families that estimate a dispersion.
+
+The estimate matches the overall variance, so what is left to test is the noise's shape.
+"""
+
+import numpy as np
+
+from ..fitting.fitted import Fitted
+from ..kernels.stack import Cells
+
+_CAP = 5.0  # on a cell's log ratio, so that one stray zero does not decide the test
+
+
+def lower_tail(fitted: Fitted) -> np.ndarray:
+    """Whether counts fall far below their rates more often than a negative binomial allows.
+
+    Compares exp(-x / scale) with its mean, which has a closed form. At small rates that counts
+    the zeros. Excess zeros raise it; a few huge counts, which inflate the dispersion, lower it.
+    """
+    totals = np.zeros((2, len(fitted.counts)))
+    for block in fitted.all_cells():
+        dispersions = fitted.dispersions(block)
+        odds = dispersions * block.rates
+        steepness = 1 / np.sqrt(np.maximum(block.rates * (1 + odds), 1e-12))
+        gap = -np.expm1(-steepness)
+        log_mean = -np.log1p(odds * gap) / dispersions
+        ratios = np.exp(np.minimum(-steepness * block.counts - log_mean, _CAP))
+        weights = np.minimum(block.rates, 1)
+        # The fit matches the means, so take off the part that is linear in the residual.
+        linear = (block.counts - block.rates) * gap / (1 + odds * gap)
+        totals[:, block.member] += np.vdot(weights, ratios - 1 + linear), np.vdot(weights, weights)
+    return totals[0] / np.sqrt(totals[1])
+
+
+def variance_trend(fitted: Fitted) -> np.ndarray:
+    """Whether the squared Pearson residuals grow with the rate: a score test of the power."""
+    sums = np.zeros((5, len(fitted.counts)))
+    for block in fitted.all_cells():
+        weights, squares, levels = _trend_terms(fitted, block)
+        weighted = weights * levels
+        of_levels = weights.sum(), weighted.sum(), np.vdot(weighted, levels)
+        sums[:, block.member] += *of_levels, np.vdot(weights, squares), np.vdot(weighted, squares)
+    weight, level, level_squared, square, product = sums
+    spread = np.sqrt(np.maximum(level_squared - level**2 / weight, 1e-12))
+    return (product * weight / np.maximum(square, 1e-300) - level) / spread
+
+
+def _trend_terms(fitted: Fitted, block: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Weights, squared Pearson residuals, and log rates, floored where noise swamps the rate."""
+    variances = np.maximum(fitted.variances(block), 1e-300)
+    squares = block.rates**2
+    weights = squares / (squares + variances)
+    return weights, (block.counts - block.rates) ** 2 / variances, np.log(squares + variances) / 2
