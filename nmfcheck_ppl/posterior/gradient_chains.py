@@ -42,7 +42,7 @@ def nuts_chain(
     with jax.enable_x64(True):
         args = prior, observed(target.matrix)
     draws = nuts.chain(_in_roots(target.family), args, roots, warmup, nuts.random_key(rng))
-    return ((from_sites(target, sites), statistics) for sites, statistics in draws)
+    return ((from_sites(target, draw.sites), draw.statistics) for draw in draws)
 
 
 def svi_chain(

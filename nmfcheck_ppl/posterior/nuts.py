@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +14,12 @@ Sites = dict[str, Any]
 
 TRACING = threading.RLock()  # NumPyro's handlers share one stack, so one thread traces at a time
 _MAX_TREE_DEPTH = 8
+
+
+class Draw(NamedTuple):
+    sites: Sites
+    coordinates: Sites  # unconstrained
+    statistics: dict[str, Any]
 
 
 def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -37,8 +43,8 @@ def random_key(rng: np.random.Generator) -> np.ndarray:
 
 def chain(
     model: Callable[..., Any], args: tuple[Any, ...], start: Sites, warmup: int, key: np.ndarray
-) -> Iterator[tuple[Sites, dict[str, Any]]]:
-    """Each iteration's sites and statistics, warm-up included. `start` is unconstrained."""
+) -> Iterator[Draw]:
+    """Every iteration, warm-up included. `start` is unconstrained."""
     begin, advance = _compile(model, warmup)
     state = begin(start, key, args)
     window: list[Any] = []
@@ -55,7 +61,7 @@ def chain(
             "n_steps": state.num_steps,
             "step_size": state.adapt_state.step_size,
         }
-        yield sites, statistics
+        yield Draw(sites, state.z, statistics)
 
 
 def _with_new_metric(state: Any, window: list[Any]) -> Any:
