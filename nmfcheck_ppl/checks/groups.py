@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.counts import as_counts
+from ..fitting.api import family_of
 from ..fitting.fit import Fit
 from ..fitting.subject import prepare
 from ..models.families import Family, as_family
@@ -13,7 +14,8 @@ from ..results.inference_data import InferenceData, with_groups
 from ..runtime.arguments import whole_number
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import as_seed, stream
-from .bootstrap import NothingToTest, bootstrap
+from .bootstrap import bootstrap
+from .examine import NothingToTest
 from .group_test import group_test, labels_and_blocks
 
 WHOLE = "(all)"
@@ -51,7 +53,7 @@ def compare_groups(
         Its ``groups`` has ``p_value``, ``z``, and the terms that differ most.
     """
     seed = as_seed(seed)
-    counts = as_counts(X, support=as_family(family or (fit.family if fit else "poisson")).support)
+    counts = as_counts(X, support=family_of(family, fit).support)
     labels_and_blocks(counts, by, block)
     subject = prepare(counts, k, fit=fit, family=family, seed=seed, progress=progress)
     groups = {"groups": group_test(subject, by, block, seed), "fit": subject.fit.to_dataset()}

@@ -41,7 +41,10 @@ def _exposures(fitted: Fitted) -> np.ndarray:
 MEASURES: dict[str, Statistic] = {"doc": _doc_scores, "term": _term_scores, "total": _totals}
 # Under fixed factors each row is a problem of its own, often with too few counts to repeat a term.
 # Its deviance also notices single counts where the topics expect none.
-FIXED_MEASURES = MEASURES | {"row_deviance": _row_deviances, "exposure": _exposures}
+FIXED_MEASURES: dict[str, Statistic] = MEASURES | {
+    "row_deviance": _row_deviances,
+    "exposure": _exposures,
+}
 
 
 def null_moments(tally: Tally, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

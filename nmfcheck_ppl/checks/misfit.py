@@ -47,8 +47,8 @@ def misfit(idata: InferenceData, by: Any = "term", *, alpha: float = 0.05) -> pd
     table["share"] = surplus / max(surplus.sum(), 1e-300)
     table["effect"] = table["excess"] / table["size"].where(table["size"] > 0)
     table["flagged"] = table["q_value"] <= alpha
-    columns = ("share", "effect", "total", "z", "p_value", "q_value", "flagged")
-    return table.sort_values("excess", ascending=False, kind="stable")[list(columns)]
+    shown = ["share", "effect", "total", "z", "p_value", "q_value", "flagged"]
+    return table.sort_values("excess", ascending=False, kind="stable")[shown]
 
 
 def _by_group(items: xr.Dataset, documents: xr.Dataset, by: Any) -> pd.DataFrame:
@@ -66,7 +66,8 @@ def _by_group(items: xr.Dataset, documents: xr.Dataset, by: Any) -> pd.DataFrame
     parts = {"excess": items["doc_excess"], "size": items["doc_size"], "total": documents["total"]}
     table = pd.DataFrame({name: part.to_series() for name, part in parts.items()})
     table = table.groupby(labels, observed=True).sum().rename_axis(labels.name or "group")
-    null = items["doc_null_excess"].to_pandas().groupby(labels, observed=True).sum().to_numpy()
+    by_document = pd.DataFrame(items["doc_null_excess"].values, labels.index)
+    null = by_document.groupby(labels, observed=True).sum().to_numpy()
     spread = np.maximum(null.std(axis=1, ddof=1), 1e-12)
     z = table["excess"].to_numpy() / items.attrs["correction_noise"] / spread
     pool = np.sort(null / spread[:, None], axis=None)

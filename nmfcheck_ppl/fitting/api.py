@@ -85,9 +85,7 @@ def fit(
     array([6., 3.])
     """
     began = time.perf_counter()
-    if init is not None and not isinstance(init, Fit):
-        raise ValueError("init must be a Fit. Make one from matrices with Fit.from_factors().")
-    family = as_family(family or (init.family if init else "poisson"))
+    family = family_of(family, init)
     counts = as_counts(X, support=family.support)
     fixed = _fixed_table(fixed_factors, counts)
     k = check_k(k, counts, family, init, fixed.shape[1])
@@ -133,6 +131,16 @@ def fit(
         exact = np.hstack([fixed.to_numpy(), result.factors.values[:, n_fixed:]])
         result = replace(result, factors=result.factors.copy(data=exact))
     return result
+
+
+def family_of(family: str | Family | None, given: Fit | None) -> Family:
+    """The family asked for, or else that of the given fit, or else Poisson."""
+    if given is not None and not isinstance(given, Fit):
+        raise ValueError(
+            f"Expected a Fit, got {type(given).__name__}. Make one with fit(), "
+            "Fit.from_estimator() or Fit.from_factors()."
+        )
+    return as_family(family or (given.family if given else "poisson"))
 
 
 def choose_backend(backend: Backend, data: Trimmed) -> Literal["numba", "jax"]:

@@ -10,9 +10,10 @@ from scipy.spatial.distance import cdist
 
 from ..data.counts import Counts, as_counts
 from ..models.estimates import Estimates
-from ..models.families import Family, as_family
+from ..models.families import Family
 from ..models.priors import Prior
 from . import api
+from .api import family_of
 from .estimator import Estimator
 from .fit import Fit
 from .fitted import Fitted
@@ -69,9 +70,7 @@ def prepare(
     progress: bool,
 ) -> Subject:
     """Fit the counts, or bring a supplied fit to the optimum that a check needs."""
-    if fit is not None and not isinstance(fit, Fit):
-        raise ValueError("fit must be a Fit. Use Fit.from_estimator() or Fit.from_factors().")
-    family = as_family(family or (fit.family if fit else "poisson"))
+    family = family_of(family, fit)
     counts = as_counts(X, support=family.support)
     options: dict[str, Any] = {
         "family": family,

@@ -1,0 +1,247 @@
+"""A result's findings as sentences and tables, which `summary` and the report both show."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..checks.diagnosis import Cause, diagnose
+from ..checks.predictive_findings import Findings, bayesian_findings
+from ..checks.pvalues import smallest_p_value
+from ..data.labels import show, show_some
+from ..results.inference_data import InferenceData, groups_of
+from ..runtime.arguments import proportion
+
+Groups = dict[str, xr.Dataset]
+
+_DIRECTIONS = {  # what it means for a statistic to be too low, and too high
+    "dispersion": ("the counts vary less than it allows", "the counts vary more than it allows"),
+    "kl": (
+        "the counts are closer to the fit than its replicates are",
+        "the counts are further from the fit than its replicates are",
+    ),
+    "lower_tail": (
+        "too few counts lie far below their rates",
+        "too many counts lie far below their rates",
+    ),
+    "variance_trend": (
+        "the variance grows too slowly with the mean",
+        "the variance grows too fast with the mean",
+    ),
+}
+_STANDS_OUT = 3  # Mimno-Blei's z
+_MODELS = {"poisson": "Poisson NMF", "multinomial": "Multinomial topic model"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`rejected` is None where there is no verdict. Sentences that do not apply are empty."""
+
+    model: str
+    data: str
+    rejected: bool | None
+    headline: str
+    size: str
+    causes: list[Cause]
+    findings: list[str]
+    cautions: list[str]
+    table: pd.DataFrame  # by (check, statistic): observed, null_mean, z, p_value, p, note
+
+
+def verdict(idata: InferenceData, alpha: float | None = None) -> Verdict:
+    groups = groups_of(idata)
+    if not groups.keys() & {"bootstrap", "posterior_states", "predictive", "mimno_blei", "groups"}:
+        raise ValueError("This InferenceData holds no check. Make one with check() or bootstrap().")
+    own = next((groups[n].attrs["alpha"] for n in ("bootstrap", "predictive") if n in groups), 0.05)
+    alpha = proportion(own if alpha is None else alpha, "alpha")
+    bayesian, test = bayesian_findings(groups), groups.get("bootstrap")
+    rejected, headline = _headline(test, alpha)
+    return Verdict(
+        model=_model(groups),
+        data=_data(groups),
+        rejected=rejected,
+        headline=headline,
+        size=_size(test, groups) if test is not None and rejected is not None else "",
+        causes=diagnose(idata, alpha),
+        findings=_findings(groups, bayesian, alpha),
+        cautions=_cautions(groups, bayesian),
+        table=_table(groups, bayesian),
+    )
+
+
+def p_text(p_value: float, floor: float) -> str:
+    """A p-value at its floor is only a bound."""
+    return f"p <= {floor:.2g}" if 0 < p_value <= floor * (1 + 1e-9) else f"p = {p_value:.2g}"
+
+
+def _floor(test: xr.Dataset) -> float:
+    return smallest_p_value(test.attrs["method"], test.sizes["outer_draw"])
+
+
+def _headline(test: xr.Dataset | None, alpha: float) -> tuple[bool | None, str]:
+    if test is None:
+        return None, "No verdict: this result has no bootstrap."
+    first = test.isel(statistic=0)
+    name, p_value, z = str(first["statistic"].item()), float(first["p_value"]), float(first["z"])
+    if np.isnan(p_value):
+        return (
+            None,
+            f"No verdict: the p-value of {name} is withheld, as {first['withheld'].item()}.",
+        )
+    if _floor(test) > alpha:
+        return None, (
+            f"No verdict: {test.sizes['outer_draw']} replicates cannot give a p-value below "
+            f"{_floor(test):.2g}, and alpha is {alpha:g}. Raise n_outer."
+        )
+    evidence = f"{p_text(p_value, _floor(test))}, z = {z:+.1f}"
+    if p_value > alpha:
+        return False, f"The model passes: no evidence against it at alpha = {alpha:g} ({evidence})."
+    return True, f"The model is rejected: {_DIRECTIONS[name][z > 0]} ({evidence})."
+
+
+def _size(test: xr.Dataset, groups: Groups) -> str:
+    if "fit" in groups and "dispersion" in groups["fit"]:
+        dispersion = groups["fit"]["dispersion"]
+        median = "median " if dispersion.ndim else ""
+        return f"The {median}estimated dispersion is {float(dispersion.median()):.3g}."
+    effect, lower, upper = (float(test[f"effect{end}"]) for end in ("", "_lower", "_upper"))
+    level = 100 - 100 * test.attrs["alpha"]
+    interval = f"effect {effect:.2g}, {level:g}% interval {lower:.2g} to {upper:.2g}"
+    if lower > 0:
+        return (
+            f"The rates carry unexplained noise of about {np.sqrt(effect):.0%} ({interval}), "
+            f"like a negative binomial of size {1 / effect:,.3g}."
+        )
+    if upper > 0:
+        return f"Any unexplained noise in the rates is under {np.sqrt(upper):.1%} ({interval})."
+    return f"The variance falls short of the model's ({interval})."
+
+
+def _model(groups: Groups) -> str:
+    if "mode" in groups:
+        return f"Your model {show(groups['mode'].attrs['model'])}"
+    if "fit" not in groups:
+        return "A topic model"
+    fit = groups["fit"]
+    family, n_fixed = fit.attrs["family"], fit.attrs["n_fixed"]
+    name = _MODELS.get(family, f"NMF with {family} noise")
+    by_map, fixed = (
+        " by MAP" if "prior" in fit.attrs else "",
+        f" ({n_fixed} fixed)" if n_fixed else "",
+    )
+    return f"{name}{by_map}, k = {fit.sizes['topic']}{fixed}"
+
+
+def _data(groups: Groups) -> str:
+    if "documents" not in groups:
+        return ""
+    n_docs, n_terms = groups["documents"].sizes["doc"], groups["terms"].sizes["term"]
+    return f"{n_docs:,} documents x {n_terms:,} terms; {groups['documents'].attrs['orientation']}"
+
+
+def _findings(groups: Groups, bayesian: Findings, alpha: float) -> list[str]:
+    found = []
+    if "groups" in groups and groups["groups"]["p_value"] > alpha:
+        test = groups["groups"]
+        found.append(
+            f"No sign that the groups of {show(test.attrs['grouping'])} use the topics' terms "
+            f"differently (p = {float(test['p_value']):.2g})."
+        )
+    if "exposures" in groups:
+        q_values = groups["misfit"]["doc_q_value"]
+        found.append(
+            f"The fixed topics fail to explain {int((q_values <= alpha).sum()):,} of "
+            f'{int(q_values.count()):,} documents; nc.misfit(idata, by="doc") has each one\'s test.'
+        )
+    if bayesian.predictive is not None:
+        failed = bayesian.predictive.index[bayesian.predictive["p_value"] <= alpha]
+        found.append(
+            f"Posterior predictive checks that fail: {', '.join(failed) or 'none'}. Their p-values "
+            "are conservative, because the posterior has seen the data."
+        )
+    if bayesian.topics is not None and bayesian.terms is not None:
+        for by, topics in bayesian.topics.groupby("by", sort=False):
+            topic, z = topics["topic"].iloc[0], topics["z"].iloc[0]
+            terms = bayesian.terms.loc[bayesian.terms["by"] == by, "term"].unique()[:3]
+            text = f"no topic stands out (largest z = {z:.1f})"
+            if z > _STANDS_OUT:
+                text = (
+                    f"topic {topic} stands out most (z = {z:.1f}); among terms, {show_some(terms)}"
+                )
+            found.append(f"Mimno-Blei, by {'document' if by == 'doc' else by}: {text}.")
+    return found
+
+
+def _cautions(groups: Groups, bayesian: Findings) -> list[str]:
+    cautions = []
+    if "fit" in groups:
+        attrs = groups["fit"].attrs
+        record = json.loads(attrs["record"])
+        if "polished_by" in record:
+            step = "replaced by a better optimum" if record["replaced_by_search"] else "polished"
+            cautions.append(
+                f"The supplied fit was {step} before the test: its deviance fell by "
+                f"{record['polished_by']:,.1f}, and {record['topic_shift']:.1%} of its topics' "
+                "mass moved."
+            )
+        if not attrs["converged"]:
+            cautions.append("The fit did not converge, which can make a true model look wrong.")
+    if "bootstrap" in groups:
+        attrs = groups["bootstrap"].attrs
+        if attrs["n_unconverged"] or attrs["n_retried"]:
+            cautions.append(
+                f"Of {attrs['n_refits']:,} refits, {attrs['n_retried']:,} were retried and "
+                f"{attrs['n_unconverged']:,} did not converge."
+            )
+        if attrs["method"] == "seto2017":
+            cautions.append(
+                "The published algorithm rejects too many true models, above all sparse ones."
+            )
+    if (mixing := bayesian.mixing) is not None and mixing.is_poor:
+        divergences = f", {mixing.n_divergent} divergences" if mixing.n_divergent else ""
+        cautions.append(
+            f"The posterior's chains mixed poorly (R-hat {mixing.max_r_hat:.2f} for "
+            f"{mixing.max_r_hat_of}, effective sample size {mixing.min_ess:.0f}{divergences}). "
+            "Raise draws before you rely on its intervals; the bootstrap does not use them."
+        )
+    return cautions
+
+
+def _table(groups: Groups, bayesian: Findings) -> pd.DataFrame:
+    columns = ["observed", "null_mean", "z", "p_value", "floor", "note"]
+    parts = {}
+    if "bootstrap" in groups:
+        test = groups["bootstrap"]
+        table = test[["observed", "z", "p_value", "withheld"]].to_pandas()
+        null_mean = test["outer"].mean("outer_draw")
+        if test.attrs["method"] == "bias_corrected":
+            null_mean = 2 * null_mean - test["inner"].mean(["outer_draw", "inner_draw"])
+        parts["bootstrap"] = table.assign(
+            null_mean=null_mean, floor=_floor(test), note=table["withheld"]
+        )
+    if bayesian.predictive is not None:
+        floor = 2 / (groups["predictive"].sizes["replicate"] + 1)
+        table = bayesian.predictive.rename(columns={"replicate_mean": "null_mean"})
+        parts["predictive"] = table.assign(floor=floor, note="")
+    if "groups" in groups:
+        test = groups["groups"]
+        row = (
+            np.nan,
+            np.nan,
+            float(test["z"]),
+            float(test["p_value"]),
+            1 / (test.attrs["n_shuffles"] + 1),
+            "",
+        )
+        parts["groups"] = pd.DataFrame([row], [test.attrs["grouping"]], columns)
+    if not parts:
+        return pd.DataFrame(columns=[*columns[:4], "p", "note"])
+    table = pd.concat(
+        {name: part[columns] for name, part in parts.items()}, names=["check", "statistic"]
+    )
+    texts = map(p_text, table["p_value"], table.pop("floor"))
+    table.insert(4, "p", [text.removeprefix("p ").removeprefix("= ") for text in texts])
+    table.loc[table["p_value"].isna(), "p"] = "withheld"
+    return table

@@ -1,0 +1,130 @@
+"""`check`: fit, bootstrap, posterior and predictive checks, in one result."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+
+from .checks.bootstrap import uses_own_model
+from .checks.examine import examine_own_model, examine_subject
+from .checks.group_test import group_test, labels_and_blocks
+from .checks.mimno_blei import mimno_blei_groups
+from .checks.predictive import predictive_groups
+from .checks.settings import Method, Settings
+from .checks.statistics import Choices
+from .data.counts import as_counts
+from .fitting.api import Backend, family_of
+from .fitting.fit import Fit
+from .fitting.subject import REFIT_TOL, prepare
+from .models.families import Family
+from .models.priors import Prior
+from .posterior.api import SAMPLERS, Sampler, posterior_groups
+from .posterior.chains import Schedule
+from .results.inference_data import InferenceData, with_groups
+from .runtime.arguments import one_of
+
+
+def check(
+    X: Any,
+    k: int | None = None,
+    *,
+    fit: Fit | None = None,
+    family: str | Family | None = None,
+    prior: Prior | None = None,
+    fixed_factors: Any = None,
+    model: Any = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    site: str = "counts",
+    init: Mapping[str, Any] | None = None,
+    group_by: Any = None,
+    block: Any = None,
+    statistics: Choices = None,
+    n_outer: int | None = None,
+    n_inner: int | None = None,
+    method: Method = "bias_corrected",
+    tol: float = REFIT_TOL,
+    posterior: bool = True,
+    sampler: Sampler = "auto",
+    chains: int = 4,
+    draws: int | None = None,
+    warmup: int | None = None,
+    alpha: float = 0.05,
+    executor: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    backend: Backend = "auto",
+    seed: int | None = None,
+    progress: bool = True,
+) -> InferenceData:
+    """Fit a topic model and run every check on it. Read the result with `summary`.
+
+    Parameters
+    ----------
+    X : documents x terms matrix
+    k, fit, family, prior, fixed_factors
+        The model, as for `bootstrap`.
+    model, model_kwargs, site, init
+        Or your own NumPyro model, as for `bootstrap`.
+    group_by, block : metadata column or labels, optional
+        Also ask whether these groups use the topics differently: see `compare_groups`.
+    statistics : name, function, list of them, or dict of functions, optional
+        More statistics, for both the bootstrap and the predictive checks.
+    n_outer, n_inner, method, tol, alpha, executor, checkpoint, backend
+        As for `bootstrap`.
+    posterior : bool
+        Also sample the posterior, and run the predictive and Mimno-Blei checks. The real-valued
+        families have no posterior.
+    sampler, chains, draws, warmup
+        As for `sample_posterior`.
+    seed : int, optional
+    progress : bool
+
+    Returns
+    -------
+    InferenceData
+        The groups of `bootstrap`, `sample_posterior`, `predictive_checks`, `mimno_blei` and
+        `compare_groups`.
+    """
+    settings = Settings.checked(
+        method, n_outer, n_inner, alpha, executor, checkpoint, seed, progress
+    )
+    Schedule.checked(chains, draws, warmup)
+    one_of(sampler, "sampler", SAMPLERS)
+    if block is not None and group_by is None:
+        raise ValueError("block says which labels to shuffle together, so it needs group_by.")
+    run: dict[str, Any] = {"seed": settings.seed, "progress": progress}
+    schedule: dict[str, Any] = {"chains": chains, "draws": draws, "warmup": warmup}
+    groups: dict[str, xr.Dataset]
+
+    if uses_own_model(model, model_kwargs, init, k, fit, family, prior, fixed_factors):
+        if group_by is not None or sampler not in ("auto", "nuts"):
+            raise ValueError(
+                "Your own model is sampled by NUTS and has no topics to compare by group, so leave "
+                "out sampler and group_by. misfit(idata, by=...) ranks its groups."
+            )
+        from .plugin.model import fit_own_model  # NumPyro is slow to import
+        from .plugin.posterior import own_model_groups
+
+        own = fit_own_model(X, model, model_kwargs, site, init, tol=tol, **run)
+        groups = examine_own_model(own, settings, statistics)
+        if posterior:
+            groups |= own_model_groups(own, statistics=statistics, alpha=alpha, **schedule, **run)
+        return with_groups(None, groups)
+
+    family = family_of(family, fit)
+    counts = as_counts(X, support=family.support)
+    if group_by is not None:
+        labels_and_blocks(counts, group_by, block)  # refuse bad labels before the work
+    subject = prepare(
+        counts, k, fit=fit, family=family, prior=prior, fixed_factors=fixed_factors,
+        backend=backend, **run,
+    )  # fmt: skip
+    groups = examine_subject(subject, settings, statistics, tol, backend)
+    if group_by is not None:
+        groups["groups"] = group_test(subject, group_by, block, settings.seed)
+    if posterior and family.support == "counts":
+        groups |= posterior_groups(subject, sampler=sampler, **schedule, **run)
+        states = groups["posterior_states"]
+        groups |= predictive_groups(subject, states, statistics=statistics, alpha=alpha, **run)
+        groups |= mimno_blei_groups(subject, states, group_by=group_by, block=block, **run)
+    return with_groups(None, groups)
