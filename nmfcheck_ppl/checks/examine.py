@@ -28,7 +28,7 @@ from .symptoms import symptoms
 if TYPE_CHECKING:
     from ..plugin.model import OwnModel
 
-_DIAGNOSE_BELOW = 0.1  # causes are looked for only where some usual level would reject
+_DIAGNOSE_BELOW = 0.05  # causes are looked for only where the usual level, or alpha, rejects
 
 
 class NothingToTest(ValueError):
@@ -56,7 +56,7 @@ def examine_subject(
         observed = replace(observed, family=Multinomial())
     defaults = default_statistics(settings.method, fit.family)
     groups = examine_model(
-        FactorModel.of(subject, estimator),
+        FactorModel.of(subject, estimator, shrink=settings.method == "bias_corrected"),
         observed,
         choose_statistics(defaults, statistics, Presenter.of(subject)),
         subject.data,

@@ -17,6 +17,7 @@ from ..kernels.stack import Stack
 from ..models.estimates import Estimates
 from ..models.families import Family
 from .replicates import Refit
+from .shrinkage import shrink_contrasts
 
 _BATCH_WORK = 400_000  # cells and parameters in a batch: enough to hide Python's overhead
 _LARGEST_BATCH = 100
@@ -27,28 +28,33 @@ _ONE_AT_A_TIME = 20_000_000  # nonzeros from which a replicate for each core tak
 class FactorModel:
     estimator: Estimator
     estimates: Estimates
+    shrinks: bool
     batch_size: int
     is_parallel: bool
 
     @classmethod
-    def of(cls, subject: Subject, estimator: Estimator) -> Self:
+    def of(cls, subject: Subject, estimator: Estimator, *, shrink: bool) -> Self:
+        """With `shrink`, replicates of a free minimum-KL fit come from its shrunken form."""
+        is_free = estimator.prior is None and not estimator.n_fixed
+        shrinks = shrink and is_free and not estimator.family.has_dispersion
         _, n_docs, n_terms = subject.data.stack.shape
         nonzeros = len(subject.data.stack.values)
         if estimator.backend == "jax":
             from ..fitting.dense_pass import device_batch
 
             size = device_batch(n_docs * n_terms + (n_docs + n_terms) * subject.fit.k**2 // 4)
-            return cls(estimator, subject.estimates, max(1, size), False)
+            return cls(estimator, subject.estimates, shrinks, max(1, size), False)
         cells = n_docs * n_terms if estimator.family.has_dispersion else nonzeros
         size = _BATCH_WORK // (cells + (n_docs + n_terms) * subject.fit.k)
         size = int(np.clip(size, 1, _LARGEST_BATCH))
-        return cls(estimator, subject.estimates, size, nonzeros < _ONE_AT_A_TIME)
+        return cls(estimator, subject.estimates, shrinks, size, nonzeros < _ONE_AT_A_TIME)
 
     def estimate(self, n: int) -> Estimates:
         return self.estimates.take([0] * n)
 
     def simulate(self, rngs: Sequence[np.random.Generator], parameters: Estimates) -> Stack:
-        return self.estimator.simulate(rngs, parameters)
+        truths = shrink_contrasts(parameters) if self.shrinks else parameters
+        return self.estimator.simulate(rngs, truths)
 
     def refit(self, counts: Stack, start: Estimates) -> Refit:
         solution = self.estimator.refit(counts, start)
