@@ -13,8 +13,8 @@ from ..data.counts import Counts, as_counts
 from ..fitting.fit import Fit
 from ..fitting.subject import Subject
 from ..posterior import gibbs
+from ..posterior.shapes import choose_target
 from ..posterior.states import as_given, read_posterior, read_state
-from ..posterior.target import Target
 from ..results.inference_data import InferenceData, with_groups
 from ..results.netcdf import attributes, storable
 from ..runtime.arguments import whole_number
@@ -93,7 +93,7 @@ def mimno_blei_groups(
     groupings = read_groupings(data.counts, data.frame.docs, group_by, block)
     rng = stream(seed, "mimno-blei")
     if states is None:
-        target = Target.of(subject)
+        target, _ = choose_target(subject, seed)
         chain = gibbs.chain(target, target.start(subject.estimates), rng, _SHORT_CHAIN)
         estimates = target.estimates(next(chain))
     else:

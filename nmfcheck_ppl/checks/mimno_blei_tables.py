@@ -9,13 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse, special
 
-from ..kernels.information import shuffle, term_entropies
+from ..kernels.information import term_entropies
 from ..kernels.stack import BLOCK_CELLS
+from ..kernels.tables import MAX_TOKENS, TOKENS_PER_CELL, random_table, shuffle
 from ..models.estimates import Estimates
 
 _N_LOG_N = special.xlogy(np.arange(4096), np.arange(4096)) / np.log(2)
-_TOKENS_PER_CELL = 20  # past this, a table is faster to draw cell by cell than to shuffle
-_MAX_TOKENS = 10**9  # NumPy's limit for hypergeometric draws
 
 
 def topic_tables(
@@ -55,10 +54,10 @@ def permuted_information(table: sparse.csc_array, rng: np.random.Generator) -> I
     """
     by_row, by_term = table.sum(axis=1), table.sum(axis=0)
     n_tokens = by_row.sum()
-    if n_tokens >= _MAX_TOKENS:
-        raise ValueError(f"A topic has {n_tokens:,} tokens; Mimno-Blei's limit is {_MAX_TOKENS:,}.")
-    while n_tokens > _TOKENS_PER_CELL * len(by_row) * len(by_term):
-        yield information(sparse.csc_array(_random_table(by_row, by_term, rng)))
+    if n_tokens >= MAX_TOKENS:
+        raise ValueError(f"A topic has {n_tokens:,} tokens; Mimno-Blei's limit is {MAX_TOKENS:,}.")
+    while n_tokens > TOKENS_PER_CELL * len(by_row) * len(by_term):
+        yield information(sparse.csc_array(random_table(rng, by_row, by_term)))
     places = np.repeat(np.arange(len(by_row), dtype=np.int32), by_row)
     starts, ones = np.concatenate([[0], by_term.cumsum()]), np.ones(n_tokens, np.int64)
     overall = term_entropies(starts[[0, -1]], places, ones, _N_LOG_N, len(by_row))
@@ -76,15 +75,3 @@ def merge_rows(table: sparse.csc_array, groups: np.ndarray) -> sparse.csc_array:
 
 def _with_mean(imi: np.ndarray, totals: np.ndarray) -> np.ndarray:
     return np.append(np.where(totals > 0, imi, np.nan), imi @ totals / max(totals.sum(), 1))
-
-
-def _random_table(
-    by_row: np.ndarray, by_column: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    if len(by_row) > len(by_column):
-        return _random_table(by_column, by_row, rng).T
-    table, left = np.zeros((len(by_row), len(by_column)), np.int64), by_column.copy()
-    for row, total in zip(table, by_row, strict=True):
-        row += rng.multivariate_hypergeometric(left, total)
-        left -= row
-    return table

@@ -8,7 +8,11 @@ import xarray as xr
 
 from ..fitting.fitted import Evidence, Fitted
 from ..fitting.subject import Subject
+from ..kernels.allocation import Tokens, allocate
+from ..kernels.stack import Stack
+from ..kernels.tables import MAX_TOKENS, deal_tokens
 from ..posterior.states import read_posterior, read_state, spread_states
+from ..posterior.target import is_sparse
 from ..results.inference_data import InferenceData, with_groups
 from ..results.netcdf import attributes
 from ..runtime.arguments import proportion, whole_number
@@ -47,6 +51,7 @@ def predictive_checks(
 
     The default statistics are the dispersion, the deviance, the share of zeros, the largest count
     and the burstiness. Their p-values are conservative, because the posterior has seen the data.
+    On sparse counts the deviance's is withheld.
 
     Parameters
     ----------
@@ -95,19 +100,36 @@ def predictive_groups(
     n = (199 if visited < _LARGE else 99) if n_replicates is None else n_replicates
     n, alpha = whole_number(n, "n_replicates", 2), proportion(alpha, "alpha")
     numbers = spread_states(states, n)
+    tokens = Tokens.of(data.stack.matrix()) if keeps_margins(subject) else None
 
     def pair(i: int, rng: np.random.Generator) -> tuple[Evidence, Evidence]:
         estimates = data.frame.trim(read_state(states, numbers[i]))
-        replicate = family.simulate(rng, estimates)
+        if tokens is None:
+            replicate = family.simulate(rng, estimates)
+        else:
+            by_topic = allocate(rng, tokens, estimates.loadings[0], estimates.factors[0])
+            replicate = deal_tokens(rng, *by_topic)
         return Fitted(data.stack, estimates, family), Fitted(replicate, estimates, family)
 
     chosen = choose_statistics(DEFAULTS, statistics, Presenter.of(subject))
     pairs = measure_pairs(pair, chosen, n, seed, progress)
     unseen = held_out_check(subject, states, n, seed, progress) if held_out else None
-    if unseen is None:
-        return {"predictive": outcome(pairs, alpha, seed)}
-    pairs[HELD_OUT], cells = unseen
-    return {"predictive": outcome(pairs, alpha, seed), "held_out": cells}
+    groups = {}
+    if unseen is not None:
+        pairs[HELD_OUT], groups["held_out"] = unseen
+    return {"predictive": outcome(pairs, data.stack, alpha, seed), **groups}
+
+
+def keeps_margins(subject: Subject) -> bool:
+    """Whether replicates keep the data's numbers of tokens by (doc, topic) and by (term, topic).
+
+    The prior is scaled to the margins, so free replicates would add noise to margins that already
+    hold their own. On sparse counts that alone shifts the deviance by several standard deviations.
+    Given those numbers, a replicate is an exact draw: each topic's terms are permuted among its
+    tokens. That fails for the negative binomial, and would throw away the test of fixed topics.
+    """
+    fit, n_tokens = subject.fit, subject.data.stack.row_totals.sum()
+    return not fit.family.has_dispersion and not fit.n_fixed and n_tokens < MAX_TOKENS
 
 
 def measure_pairs(
@@ -130,19 +152,29 @@ def measure_pairs(
     return dict(zip(statistics, values.transpose(1, 2, 0), strict=True))
 
 
-def outcome(pairs: Pairs, alpha: float, seed: int) -> xr.Dataset:
+def outcome(pairs: Pairs, counts: Stack, alpha: float, seed: int) -> xr.Dataset:
     """The `predictive` group. Each p-value is two-sided, and compares the values draw by draw."""
     observed, replicated = np.stack(list(pairs.values()), axis=1)
     excess = observed - replicated
     spread = excess.std(axis=1, ddof=1)
+    withheld = np.array([_reason(name, counts) for name in pairs], object)
+    p_value = np.where(withheld == "", rank_p_value(np.zeros(len(pairs)), excess), np.nan)
     dims = ("statistic", "replicate")
     return xr.Dataset(
         {
             "observed": (dims, observed),
             "replicated": (dims, replicated),
             "z": ("statistic", excess.mean(axis=1) / np.where(spread > 0, spread, np.nan)),
-            "p_value": ("statistic", rank_p_value(np.zeros(len(pairs)), excess)),
+            "p_value": ("statistic", p_value),
+            "withheld": ("statistic", withheld),
         },
         {"statistic": np.array(list(pairs), object), "replicate": np.arange(observed.shape[1])},
         attributes(alpha=alpha, seed=seed, note=NOTE),
     )
+
+
+def _reason(name: str, counts: Stack) -> str:
+    """Why a p-value is withheld, or nothing."""
+    if name in ("deviance", "kl") and is_sparse(counts):
+        return "on sparse counts it tests the prior's shape more than the model"
+    return ""

@@ -27,7 +27,7 @@ class Mixing(NamedTuple):
 class Findings(NamedTuple):
     """Each part is None if the result lacks its group."""
 
-    predictive: pd.DataFrame | None  # by statistic: observed, replicate_mean, z, p_value
+    predictive: pd.DataFrame | None  # by statistic: observed, replicate_mean, z, p_value, withheld
     mixing: Mixing | None
     topics: pd.DataFrame | None  # by, topic, mi, z; highest z first
     terms: pd.DataFrame | None  # by, topic, term, imi, z; highest z first
@@ -40,8 +40,14 @@ def bayesian_findings(groups: Mapping[str, xr.Dataset], n_worst: int = 5) -> Fin
     """
     predictive = mixing = topics = terms = None
     if "predictive" in groups:
-        checks = groups["predictive"].mean("replicate").rename(replicated="replicate_mean")
-        predictive = checks.to_dataframe()[["observed", "replicate_mean", "z", "p_value"]]
+        checks = groups["predictive"]
+        table = checks[["z", "p_value", "withheld"]].to_dataframe()
+        predictive = pd.DataFrame(
+            {
+                "observed": checks["observed"].mean("replicate").to_series(),
+                "replicate_mean": checks["replicated"].mean("replicate").to_series(),
+            }
+        ).join(table)
     if "posterior" in groups and "max_r_hat" in (attrs := groups["posterior"].attrs):
         mixing = Mixing(*(kind(attrs[name]) for name, kind in Mixing.__annotations__.items()))
     if "mimno_blei" in groups:

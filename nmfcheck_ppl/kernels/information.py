@@ -22,11 +22,3 @@ def term_entropies(
         if total:
             entropies[term] = np.log2(total) - spread / total
     return entropies
-
-
-@kernel
-def shuffle(rng: np.random.Generator, values: np.ndarray) -> None:
-    """Fisher and Yates's shuffle, in place. Unlike NumPy's, it releases the GIL."""
-    for i in range(len(values) - 1, 0, -1):
-        j = np.uintp(rng.random() * (i + 1))
-        values[i], values[j] = values[j], values[i]

@@ -19,6 +19,7 @@ from .cells import CellSample
 from .chains import Chain, Schedule, Values, mixing, sample_stats, stacked
 from .prior_draws import draw_from_prior
 from .record import Recorder
+from .shapes import choose_target
 from .states import states_group, whole_state
 from .target import State, Target, require_posterior
 
@@ -55,7 +56,8 @@ def sample_posterior(
     fit : Fit, optional
         A fit of `X`, in place of `k`. One made elsewhere is polished first.
     prior : Prior, optional
-        The default is the fit's prior, or else ``Prior()``, which scales with the data.
+        The default is the fit's prior, or else ``Prior()``, which scales with the data. On
+        sparse counts its two shapes are then learned, and it is a Gamma prior for every family.
     sampler : {"auto", "gibbs", "nuts", "svi"}
         "auto" takes NUTS for a small matrix of large counts, and Gibbs otherwise. SVI is a
         mean-field approximation, whose intervals are too narrow.
@@ -117,7 +119,8 @@ def sample_prior(
     """
     schedule, seed = Schedule.checked(1, draws, 0), as_seed(seed)
     subject = _prepare(X, k, fit, family, prior, fixed_factors, seed, progress)
-    target, recorder = Target.of(subject), Recorder(subject, CellSample.of(subject.data))
+    target, prior = choose_target(subject, seed)
+    recorder = Recorder(subject, CellSample.of(subject.data))
     rng, recorded = stream(seed, "prior"), []
     with progress_bar(progress, "Prior", schedule.draws, "draws") as bar:
         for _ in range(schedule.draws):
@@ -144,7 +147,8 @@ def posterior_groups(
 ) -> dict[str, xr.Dataset]:
     """ArviZ's groups, and `posterior_states`."""
     one_of(sampler, "sampler", SAMPLERS)
-    target, recorder = Target.of(subject), Recorder(subject, CellSample.of(subject.data))
+    target, prior = choose_target(subject, seed)
+    recorder = Recorder(subject, CellSample.of(subject.data))
     sampler = choose_sampler(target) if sampler == "auto" else sampler
     start = target.start(subject.estimates)
     cost = gibbs.sweep_cost(target) / _DRAW_NANOSECONDS
@@ -167,6 +171,7 @@ def posterior_groups(
     posterior = recorder.parameters(
         run.draws,
         sampler=sampler,
+        prior=("Dirichlet " if target.family.fixes_totals else "Gamma ") + repr(prior),
         warmup=schedule.warmup,
         sweeps_per_draw=thin if sampler == "gibbs" else None,
         seed=seed,
@@ -175,7 +180,7 @@ def posterior_groups(
         posterior.attrs |= mixing(posterior, run)
     return {
         "posterior": posterior,
-        "posterior_states": states_group(subject, run),
+        "posterior_states": states_group(subject, prior, run),
         "posterior_predictive": recorder.replicates(run.draws, stream(seed, "cell replicates")),
         "log_likelihood": recorder.log_likelihood(run.draws),
         "observed_data": recorder.cells.group(recorder.cells.counts),

@@ -6,11 +6,9 @@ import numpy as np
 
 from ..kernels.allocation import MOST_TOKENS, allocate
 from ..kernels.gamma import standard_gammas
-from ..models.priors import Gammas
+from ..kernels.scales import rescale_topics
 from . import overdispersion
 from .target import State, Target
-
-_PROPOSAL_FREEDOM = 6
 
 
 def chain(target: Target, state: State, rng: np.random.Generator, thin: int = 1) -> Iterator[State]:
@@ -44,10 +42,8 @@ def sweep(target: Target, state: State, rng: np.random.Generator) -> State:
             loadings /= prior.loadings.rates + _exposures(target, 0, state.factors)
             exposures = _exposures(target, 1, loadings)
         factors /= prior.factors.rates + exposures[:, n_fixed:]
-        free = Gammas(*(part[:, n_fixed:] for part in prior.loadings))
-        scales = _draw_scales(loadings[:, n_fixed:], factors, free, prior.factors, rng)
-        loadings[:, n_fixed:] *= scales
-        factors /= scales
+        power = prior.loadings.shapes[:, :1].sum() - prior.factors.shapes[:, :1].sum()
+        rescale_topics(rng, loadings, factors, prior.loadings.rates, prior.factors.rates, power)
     return State(
         loadings, np.hstack([prior.fixed_factors, factors]) if n_fixed else factors, dispersion
     )
@@ -69,27 +65,3 @@ def _exposures(target: Target, axis: int, other: np.ndarray) -> np.ndarray:
         return totals
     own_mask, other_mask = target.held_out[axis], target.held_out[1 - axis]
     return np.where(own_mask[:, None], ~other_mask @ other, totals)
-
-
-def _draw_scales(
-    loadings: np.ndarray,
-    factors: np.ndarray,
-    on_loadings: Gammas,
-    on_factors: Gammas,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """A Metropolis step along (c x loadings, factors / c), where Gibbs alone would only creep.
-
-    The rates do not change, and log c has the log density power log c - up c - down / c.
-    """
-    up = np.einsum("dk,dk->k", loadings, on_loadings.rates)
-    down = np.einsum("tk,tk->k", factors, on_factors.rates)
-    power = on_loadings.shapes[:, :1].sum() - on_factors.shapes[:, :1].sum()
-    curvature = np.sqrt(power**2 + 4 * up * down)
-    mode = np.log((power + curvature) / (2 * up) if power > 0 else 2 * down / (curvature - power))
-    proposal = mode + rng.standard_t(_PROPOSAL_FREEDOM, len(up)) / np.sqrt(curvature)
-    logs = np.stack([np.clip(proposal, -300, 300), np.zeros(len(up))])
-    tails = np.log1p(curvature * (logs - mode) ** 2 / _PROPOSAL_FREEDOM)
-    scales = np.exp(logs)
-    new, old = power * logs - up * scales - down / scales + (_PROPOSAL_FREEDOM + 1) / 2 * tails
-    return np.where(rng.standard_exponential(len(up)) > old - new, scales[0], 1.0)

@@ -17,7 +17,6 @@ from ..models.priors import Prior
 from ..results.inference_data import InferenceData, group
 from ..results.netcdf import attributes, storable
 from .chains import Run, draw_coords
-from .target import prior_of
 
 
 def whole_state(subject: Subject, estimates: Estimates) -> dict[str, np.ndarray]:
@@ -30,7 +29,7 @@ def whole_state(subject: Subject, estimates: Estimates) -> dict[str, np.ndarray]
     return state
 
 
-def states_group(subject: Subject, run: Run) -> xr.Dataset:
+def states_group(subject: Subject, prior: Prior, run: Run) -> xr.Dataset:
     """Loadings are expected counts and topics sum to 1. Empty rows and columns hold 0."""
     fit, data = subject.fit, subject.data
     by = getattr(fit.family, "by", "shared")
@@ -49,11 +48,15 @@ def states_group(subject: Subject, run: Run) -> xr.Dataset:
     coords = draw_coords(run.states["loadings"]) | {"draw": run.kept}
     attrs = attributes(
         family=fit.family.name,
-        prior=json.dumps(asdict(prior_of(subject)), default=float),
+        prior=json.dumps(asdict(prior), default=float),
         n_fixed=fit.n_fixed,
         data=data.fingerprint,
     )
     return xr.Dataset(variables, coords | {n: storable(v) for n, v in labels.items()}, attrs)
+
+
+def read_prior(states: xr.Dataset) -> Prior:
+    return Prior(**json.loads(states.attrs["prior"]))
 
 
 def n_states(states: xr.Dataset) -> int:
@@ -88,7 +91,7 @@ def read_posterior(X: Any, idata: InferenceData) -> tuple[Subject, xr.Dataset]:
         read_state(states, -1),
         (counts.docs, counts.terms, states.indexes["topic"]),
         as_family(states.attrs["family"]),
-        prior=Prior(**json.loads(states.attrs["prior"])),
+        prior=read_prior(states),
         n_fixed=int(states.attrs["n_fixed"]),
     )
     return as_given(counts, fit), states

@@ -27,20 +27,26 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """`held_out` masks some documents and some terms: their block of `matrix` is unseen and 0."""
+    """The counts and a model of them.
+
+    `held_out` masks some documents and some terms: their block of `matrix` is unseen and 0. With
+    `keeps_totals`, states are reported as a topic model, even if `family` is its Poisson form.
+    """
 
     matrix: sparse.csr_array
     family: Family
     prior: ScaledPrior
     held_out: tuple[np.ndarray, np.ndarray] | None = None
+    keeps_totals: bool = False
 
     @classmethod
-    def of(cls, subject: Subject) -> Self:
+    def of(cls, subject: Subject, prior: Prior) -> Self:
         fit, stack = subject.fit, subject.data.stack
         require_posterior(fit.family)
         fixed = subject.estimates.factors[0, :, : fit.n_fixed]
         totals = stack.row_totals[0], stack.column_totals[0]
-        return cls(stack.matrix(), fit.family, prior_of(subject).for_totals(*totals, fit.k, fixed))
+        scaled = prior.for_totals(*totals, fit.k, fixed)
+        return cls(stack.matrix(), fit.family, scaled, keeps_totals=fit.family.fixes_totals)
 
     @cached_property
     def tokens(self) -> Tokens:
@@ -74,14 +80,17 @@ class Target:
     def estimates(self, state: State) -> Estimates:
         """A state in Poisson form with topics that sum to 1, which fixes their scale."""
         masses = np.einsum("tk->k", state.factors)
-        sizes = self.prior.doc_totals[:, None] if self.family.fixes_totals else masses
-        estimates = Estimates.of((state.loadings * sizes)[None], (state.factors / masses)[None])
+        loadings = state.loadings * masses
+        if self.keeps_totals:
+            loadings *= (self.prior.doc_totals / np.einsum("dk->d", loadings))[:, None]
+        estimates = Estimates.of(loadings[None], (state.factors / masses)[None])
         estimates[3 if state.dispersion.shape[1] > 1 else 2][0] = state.dispersion.ravel()
         return estimates
 
 
-def prior_of(subject: Subject) -> Prior:
-    return subject.fit.prior or Prior()
+def is_sparse(counts: Stack) -> bool:
+    """Whether most cells are zero."""
+    return 2 * len(counts.values) < counts.shape[1] * counts.shape[2]
 
 
 def require_posterior(family: Family) -> None:

@@ -1,0 +1,68 @@
+"""Random tables of tokens with given margins."""
+
+import numpy as np
+from scipy import sparse
+
+from .compile import kernel
+from .stack import Stack
+
+TOKENS_PER_CELL = 20  # past this, a table is faster to draw cell by cell than token by token
+MAX_TOKENS = 10**9  # NumPy's limit for hypergeometric draws
+
+
+def random_table(rng: np.random.Generator, by_row: np.ndarray, by_column: np.ndarray) -> np.ndarray:
+    """A dense table, as if the columns' labels were permuted among the tokens."""
+    if len(by_row) > len(by_column):
+        return random_table(rng, by_column, by_row).T
+    table, left = np.zeros((len(by_row), len(by_column)), np.int64), by_column.copy()
+    for row, total in zip(table, by_row, strict=True):
+        row += rng.multivariate_hypergeometric(left, total)
+        left -= row
+    return table
+
+
+@kernel
+def shuffle(rng: np.random.Generator, values: np.ndarray) -> None:
+    """Fisher and Yates's shuffle, in place. Unlike NumPy's, it releases the GIL."""
+    for i in range(len(values) - 1, 0, -1):
+        j = np.uintp(rng.random() * (i + 1))
+        values[i], values[j] = values[j], values[i]
+
+
+def deal_tokens(rng: np.random.Generator, by_doc: np.ndarray, by_term: np.ndarray) -> Stack:
+    """Counts in which each topic's terms are dealt out afresh to its documents."""
+    by_doc, by_term = by_doc.astype(np.int64), by_term.astype(np.int64)
+    n_docs, n_terms = len(by_doc), len(by_term)
+    if by_doc.sum() > TOKENS_PER_CELL * n_docs * n_terms:
+        tables = (random_table(rng, *margins) for margins in zip(by_doc.T, by_term.T, strict=True))
+        return Stack.of(sparse.csr_array(sum(tables)))
+    return Stack(*_deal(rng, by_doc, by_term), (1, n_docs, n_terms))
+
+
+@kernel
+def _deal(
+    rng: np.random.Generator, by_doc: np.ndarray, by_term: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    (n_docs, k), n_terms = by_doc.shape, len(by_term)
+    deck, tops, end = np.empty(by_term.sum(), np.int32), np.empty(k, np.int64), 0
+    for topic in range(k):
+        tops[topic] = end
+        for term in range(n_terms):
+            for _ in range(by_term[term, topic]):
+                deck[end] = term
+                end += 1
+        shuffle(rng, deck[tops[topic] : end])
+    room = min(end, n_docs * n_terms) + 1
+    indptr, indices = np.zeros(n_docs + 1, np.int64), np.empty(room, np.int32)
+    values, hand, end = np.empty(room, np.int32), np.zeros(n_terms, np.int32), 0
+    for doc in range(n_docs):
+        for topic in range(k):
+            for at in range(tops[topic], tops[topic] + by_doc[doc, topic]):
+                indices[end] = deck[at]
+                end += hand[deck[at]] == 0
+                hand[deck[at]] += 1
+            tops[topic] += by_doc[doc, topic]
+        indptr[doc + 1] = end
+        for at in range(indptr[doc], end):
+            values[at], hand[indices[at]] = hand[indices[at]], 0
+    return indptr, indices[:end], values[:end]
