@@ -1,0 +1,103 @@
+"""The report's plots: those that a result has the groups for, as images inside the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import matplotlib.style
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ..plots.axes import height_for
+from ..plots.fitting import plot_fit_progress
+from ..plots.nulls import plot_bootstrap, plot_bootstrap_vs_predictive, plot_pp, plot_predictive
+from ..plots.places import plot_mean_variance, plot_mimno_blei, plot_misfit
+from ..plots.topics import plot_structure
+from ..results.inference_data import InferenceData, groups_of
+
+_SIZE = 5.2, 3.6  # inches: narrow enough to read on a phone
+_STYLE = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "svg.fonttype": "none",  # the browser sets the text, so labels in any script show
+    "svg.hashsalt": "nmfcheck",  # one result, one page
+}
+_N_ROWS = 15
+
+
+class Image(NamedTuple):
+    title: str
+    caption: str
+    uri: str
+
+
+def figures(idata: InferenceData, groupings: list[pd.Series], alpha: float) -> list[Image]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        return [_image(*plot) for plot in _plots(idata, groupings, alpha)]
+
+
+def _plots(
+    idata: InferenceData, groupings: list[pd.Series], alpha: float
+) -> Iterator[tuple[Callable[..., Any], str]]:
+    groups = groups_of(idata)
+    if "bootstrap" in groups:
+        yield (
+            partial(plot_bootstrap, idata),
+            "Under a true model, the data lie among the replicates. The shift between the two "
+            "levels is the bias that comes from refitting.",
+        )
+    if "symptoms" in groups and groups["symptoms"].sizes["bin"]:
+        yield (
+            partial(plot_mean_variance, idata),
+            "Points above the line are cells that vary more than the family allows.",
+        )
+    for by, kind in (("term", "terms"), ("doc", "documents")) if "misfit" in groups else ():
+        yield (
+            partial(plot_misfit, idata, by, n=_N_ROWS, alpha=alpha),
+            f"The {kind} with the largest shares of the excess variance.",
+        )
+    if "predictive" in groups:
+        yield (
+            partial(plot_predictive, idata),
+            "The data and their replicates, each measured against the same posterior draws. "
+            "This check is conservative, because the posterior has seen the data.",
+        )
+    if groups.keys() >= {"bootstrap", "predictive"}:
+        yield (
+            partial(plot_bootstrap_vs_predictive, idata),
+            "Every statistic, in standard deviations from its null. z is evidence, not size.",
+        )
+    if "mimno_blei" in groups:
+        for by in ("doc", *groups["mimno_blei"].indexes.get("grouping", ())):
+            yield (
+                partial(plot_mimno_blei, idata, by=by, n=_N_ROWS),
+                "The topic with the largest z. A term to the right of its band is bunched in "
+                f"some {'documents' if by == 'doc' else 'groups'}.",
+            )
+    if "held_out" in groups:
+        yield (
+            partial(plot_pp, {"held-out cells": groups["held_out"]["pit"]}),
+            "Where counts that the posterior has not seen fall in their predictive "
+            "distributions. A true model follows the diagonal; on sparse counts, so do others.",
+        )
+    if "fit" in groups:
+        yield (
+            partial(plot_structure, idata, groupings[0] if groupings else None),
+            "How much of each topic the documents use.",
+        )
+        if "history_deviance" in groups["fit"]:
+            yield partial(plot_fit_progress, idata), "The progress of the best start."
+
+
+def _image(plot: Callable[..., Any], caption: str) -> Image:
+    figure = Figure(_SIZE, layout="constrained")
+    ax = plot(ax=figure.subplots())
+    figure.set_figheight(max(_SIZE[1], height_for(len(ax.get_yticks()))))
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None})
+    uri = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    return Image(ax.get_title().replace(r"\$", "$"), caption, uri)

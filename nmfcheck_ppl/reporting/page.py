@@ -1,0 +1,128 @@
+"""`report`: a result as one HTML page that needs no other file."""
+
+import json
+import os
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pandas as pd
+import xarray as xr
+
+from ..checks.misfit import misfit
+from ..fitting.display import topic_table
+from ..plots.axes import number
+from ..plots.topics import as_fit
+from ..results.data_groups import metadata_of
+from ..results.inference_data import InferenceData, groups_of
+from ..runtime.files import atomic_path
+from .figures import figures
+from .verdict import Groups, Verdict, verdict
+
+_N_WORST = 10
+_MOST_GROUPS, _MOST_GROUPINGS = 30, 3
+_SETTINGS = {  # by group: the attributes that say how it was made
+    "bootstrap": ("method", "alpha", "seed", "n_refits", "n_retried", "n_unconverged"),
+    "groups": ("grouping", "block", "n_shuffles"),
+    "posterior": ("sampler", "warmup", "max_r_hat", "min_ess"),
+}
+
+
+def report(
+    idata: InferenceData, path: str | os.PathLike[str], *, alpha: float | None = None
+) -> None:
+    """Write a result as one self-contained HTML page.
+
+    The verdict comes first, then where the misfit is, what to try, the topics, the plots, and how
+    it was run. The page has no scripts and makes no requests.
+
+    Parameters
+    ----------
+    idata : InferenceData
+        From `check` or any other check, in memory or reloaded. What it lacks is left out.
+    path : str or path
+        A file there is replaced, but only by a whole page.
+    alpha : float, optional
+        As for `summary`.
+    """
+    write_page(idata, verdict(idata, alpha), path, alpha)
+
+
+def write_page(
+    idata: InferenceData, found: Verdict, path: str | os.PathLike[str], alpha: float | None
+) -> None:
+    """`report`, with a verdict that the caller may have reworded."""
+    groups = groups_of(idata)
+    if alpha is None:
+        alpha = float(groups["bootstrap"].attrs["alpha"]) if "bootstrap" in groups else 0.05
+    groupings = _groupings(groups)
+    places = ["term", "doc", *groupings] if "misfit" in groups else []
+    with atomic_path(path) as scratch:
+        page = _template().render(
+            verdict=found,
+            alpha=alpha,
+            places=[misfit(idata, by, alpha=alpha).dropna(subset="share") for by in places],
+            n_worst=_N_WORST,
+            differences=_differences(groups, alpha),
+            topics=topic_table(as_fit(idata), 10) if "fit" in groups else None,
+            figures=figures(idata, groupings, alpha),
+            settings=_settings(groups),
+        )
+        scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["shown"] = _shown
+    return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+
+
+def _shown(value: Any, spec: str = "") -> str:
+    if pd.isna(value):
+        return ""
+    return number(value) if isinstance(value, float) and not spec else format(value, spec)
+
+
+def _groupings(groups: Groups) -> list[pd.Series]:
+    """The metadata column that was tested, and others that split the documents into few groups."""
+    if "documents" not in groups:
+        return []
+    metadata = metadata_of(groups["documents"]).dropna(axis="columns")
+    tested = groups["groups"].attrs["grouping"] if "groups" in groups else None
+    most = min(_MOST_GROUPS, len(metadata) // 2)
+    names = [n for n, column in metadata.items() if n == tested or 2 <= column.nunique() <= most]
+    return [metadata[n] for n in sorted(names, key=lambda n: n != tested)[:_MOST_GROUPINGS]]
+
+
+def _differences(groups: Groups, alpha: float) -> pd.DataFrame:
+    """The terms that some group uses more than the topics allow."""
+    if "groups" not in groups:
+        return pd.DataFrame()
+    table = groups["groups"].to_dataframe()
+    return table[(table["p_value"] <= alpha) & (table["term_p_value"] <= alpha)].head(_N_WORST)
+
+
+def _settings(groups: Groups) -> dict[str, dict[str, Any]]:
+    settings: dict[str, dict[str, Any]] = {}
+    if "fit" in groups:
+        attrs = groups["fit"].attrs
+        record = json.loads(attrs["record"])
+        settings["fit"] = {
+            **_known(attrs, ("family", "prior", "deviance")),
+            **_known(record, ("seed", "n_starts", "tol")),
+        }
+    for name in [name for name in _SETTINGS if name in groups]:
+        settings[name] = _sizes(groups[name]) | _known(groups[name].attrs, _SETTINGS[name])
+    versions = next(g.attrs["versions"] for g in groups.values() if "versions" in g.attrs)
+    return settings | {"versions": dict(entry.split(" ") for entry in versions.split(", "))}
+
+
+def _known(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: values[name] for name in names if name in values}
+
+
+def _sizes(dataset: xr.Dataset) -> dict[str, int]:
+    names = {"outer_draw": "n_outer", "inner_draw": "n_inner", "chain": "chains", "draw": "draws"}
+    return {name: dataset.sizes[dim] for dim, name in names.items() if dim in dataset.sizes}
