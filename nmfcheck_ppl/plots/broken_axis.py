@@ -36,7 +36,8 @@ def skip_gaps(ax: Axes, samples: Iterable[np.ndarray]) -> None:
 
     ticks, texts = [], []
     for (low, high), length in zip(stretches, lengths[::2], strict=True):
-        values = _ticks(low, high, 6 * length / places[-1])
+        n_labels = 6 if max(-low, high) < 1000 else 4  # that the whole axis has room for
+        values = _ticks(low, high, n_labels * length / places[-1])
         ticks += values
         # Narrow stretches of large numbers need more than four digits.
         texts += [f"{v:,.10g}" if len(values) > 1 else number(v) for v in values]

@@ -60,7 +60,7 @@ def plot_fit_progress(fit: Fit | InferenceData, *, ax: Axes | None = None) -> Ax
     """
     fit = as_fit(fit)
     if fit.history is None or fit.history.empty:
-        raise ValueError("This fit has no history: it was projected, or made elsewhere.")
+        raise ValueError("This fit has no history: it was made elsewhere, not by fit().")
     deviance = fit.history["deviance"].to_numpy()
     gaps = deviance - deviance[-1]
     ax = axes_for(ax)

@@ -76,7 +76,7 @@ def plot_structure(fit: Fit | InferenceData, by: Any = None, *, ax: Axes | None 
     """Draw each document's topic proportions as a stacked bar, group by group.
 
     Documents are ordered by their main topic, and empty ones are left out. Past 600 documents,
-    neighbours are averaged.
+    neighbours are averaged; up to 24 are named, unless they are grouped.
 
     Parameters
     ----------
@@ -120,6 +120,8 @@ def plot_structure(fit: Fit | InferenceData, by: Any = None, *, ax: Axes | None 
     ax.grid(visible=False)
     if by is not None:
         _mark_groups(ax, names, bounds)
+    elif len(order) <= _MOST_GROUP_LABELS:
+        _mark_groups(ax, labels.index[order], edges)
     return ax
 
 
