@@ -1,0 +1,36 @@
+"""The `nmfcheck` command."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+
+from .parser import parse
+from .spelling import respell
+
+_USERS_ERRORS = (ValueError, OSError, ImportError, FloatingPointError, MemoryError)
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run `nmfcheck`, and return its exit status. A rejected model is a success."""
+    args = parse(argv)
+
+    def tell(kind: str, message: object) -> None:
+        line = " ".join(str(message).split()) or type(message).__name__
+        print(f"nmfcheck: {kind}: {respell(line, args)}", file=sys.stderr)
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels may be in any script
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell("warning", message)
+            from .commands import run  # only now, so that --help does not wait for NumPy
+
+            print(run(args))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except _USERS_ERRORS as error:
+        tell("error", error)
+        return 1
+    return 0

@@ -1,0 +1,183 @@
+"""What each command does. It returns its output twice: as text, and as facts for --json."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import nmfcheck_ppl as nc  # its names load on first use, so a command imports only what it needs
+
+from ..checks.diagnosis import Cause
+from ..data.counts import Counts
+from ..fitting.display import topic_table
+from ..reporting.verdict import Verdict, verdict
+from ..results.inference_data import InferenceData, groups_of
+from ..runtime.files import atomic_path
+from ..runtime.seeds import as_seed
+from .inputs import cluster, counts_of, fixed_factors_of, given, netcdf_file
+from .outputs import as_json, check_folder, check_outputs, claim
+from .parser import BOOTSTRAP, CHECKS
+from .spelling import respell
+
+Output = tuple[str, dict[str, Any]]
+RESULT, REPORT = "result.nc", "report.html"
+
+
+def run(args: Namespace) -> str:
+    text, facts = _COMMANDS[args.command](args)
+    if args.json:
+        return as_json(facts)
+    written = " and ".join(map(str, facts["files"]))
+    return f"{text}\n\nWrote {written}" if written else text
+
+
+def demo(args: Namespace) -> Output:
+    check_outputs(args, *_result_files(args))
+    counts = _announce(nc.datasets.state_of_the_union(600), args)
+    idata = nc.check(counts, 5, group_by="era", block="speech", seed=0, progress=not args.quiet)
+    return _conclude(idata, args)
+
+
+def check(args: Namespace) -> Output:
+    check_outputs(args, *_result_files(args))
+    saved = args.fit and nc.Fit.load(netcdf_file(args.fit))
+    counts, fixed = _announce(counts_of(args, saved), args), fixed_factors_of(args)
+    if args.checkpoint:
+        check_folder(args.checkpoint)
+        args.checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    with cluster(args.scheduler) as executor:
+        idata = nc.check(
+            counts, args.k, fit=saved, family=args.family, fixed_factors=fixed,
+            posterior=not args.no_posterior, executor=executor, seed=args.seed,
+            progress=not args.quiet, **given(args, BOOTSTRAP, CHECKS),
+        )  # fmt: skip
+    return _conclude(idata, args)
+
+
+def fit(args: Namespace) -> Output:
+    files = [args.out] if args.out else []
+    check_outputs(args, *files)
+    counts = _announce(counts_of(args), args)
+    found = nc.fit(
+        counts, args.k, family=args.family, fixed_factors=fixed_factors_of(args),
+        n_starts=args.n_starts, seed=args.seed, progress=not args.quiet,
+    )  # fmt: skip
+    for path in files:
+        claim(args, path)
+        found.record["orientation"] = counts.orientation
+        found.save(path)
+    facts = {
+        **_shape(counts),
+        "family": found.family.name,
+        "k": found.k,
+        "deviance": found.deviance,
+        "converged": found.converged,
+        "seed": found.record["seed"],
+        "topics": topic_table(found).rename(columns={"top terms": "top_terms"}),
+        "files": files,
+    }
+    return f"{found}\nRead as: {counts.orientation}", facts
+
+
+def select_k(args: Namespace) -> Output:
+    files = [args.out] if args.out else []
+    check_outputs(args, *files)
+    counts, seed = _announce(counts_of(args), args), as_seed(args.seed)
+    with cluster(args.scheduler) as executor:
+        table = nc.select_k(
+            counts, args.ks, test=not args.no_test, executor=executor, seed=seed,
+            progress=not args.quiet, **given(args, ["family"], BOOTSTRAP),
+        )  # fmt: skip
+    for path in files:
+        claim(args, path)
+        with atomic_path(path) as scratch:
+            table.assign(orientation=counts.orientation).to_csv(scratch)
+    best = table["recommended"].idxmax()
+    shown = table.drop(columns="recommended").dropna(axis="columns", how="all").reset_index()
+    lines = [
+        f"Recommended: k = {best}, the smallest within one standard error of the best.",
+        f"Read as: {counts.orientation}\n",
+        shown.to_string(
+            index=False,
+            formatters={"p_value": "{:.2g}".format},
+            float_format="{:,.2f}".format,
+            na_rep="",
+        ),
+    ]
+    facts = {**_shape(counts), "recommended": best, "seed": seed, "table": table, "files": files}
+    return "\n".join(lines), facts
+
+
+def report(args: Namespace) -> Output:
+    args.file = args.file / RESULT if args.file.is_dir() else args.file
+    page = args.out or netcdf_file(args.file).with_name(REPORT)
+    check_outputs(args, page)
+    idata = nc.load_result(netcdf_file(args.file))
+    output = _verdict_output(idata, args, [page])
+    _write_page(idata, page, args)
+    return output
+
+
+def _announce(counts: Counts, args: Namespace) -> Counts:
+    """Show how the file was read while there is still time to stop."""
+    if not args.quiet:
+        print(counts, file=sys.stderr)
+    return counts
+
+
+def _shape(counts: Counts) -> dict[str, Any]:
+    n_docs, n_terms = counts.shape
+    return {"n_docs": n_docs, "n_terms": n_terms, "orientation": counts.orientation}
+
+
+def _result_files(args: Namespace) -> list[Path]:
+    return [args.out / RESULT, args.out / REPORT] if args.out else []
+
+
+def _conclude(idata: InferenceData, args: Namespace) -> Output:
+    if files := _result_files(args):
+        claim(args, *files)
+        nc.save_result(idata, files[0])
+        _write_page(idata, files[1], args)
+    return _verdict_output(idata, args, files)
+
+
+def _write_page(idata: InferenceData, path: Path, args: Namespace) -> None:
+    from ..reporting.page import write_page  # matplotlib is slow to import
+
+    claim(args, path)
+    write_page(idata, _verdict(idata, args), path, vars(args).get("alpha"))
+
+
+def _verdict(idata: InferenceData, args: Namespace) -> Verdict:
+    """The verdict, with its advice as flags and commands."""
+    found = verdict(idata, vars(args).get("alpha"))
+    return replace(
+        found,
+        headline=respell(found.headline, args),
+        causes=[Cause(*(respell(part, args) for part in cause)) for cause in found.causes],
+        cautions=[respell(caution, args) for caution in found.cautions],
+    )
+
+
+def _verdict_output(idata: InferenceData, args: Namespace, files: list[Path]) -> Output:
+    found, groups = _verdict(idata, args), groups_of(idata)
+    facts = vars(found) | {"causes": [cause._asdict() for cause in found.causes], "files": files}
+    if "bootstrap" in groups:
+        test = groups["bootstrap"].isel(statistic=0)
+        names = ("statistic", "p_value", "z", "effect", "effect_lower", "effect_upper")
+        facts |= {name: test[name].item() for name in names} | {"seed": test.attrs["seed"]}
+    if "documents" in groups:
+        facts["orientation"] = groups["documents"].attrs["orientation"]
+    return respell(nc.summary(idata, alpha=vars(args).get("alpha")), args), facts
+
+
+_COMMANDS: dict[str, Callable[[Namespace], Output]] = {
+    "demo": demo,
+    "check": check,
+    "fit": fit,
+    "select-k": select_k,
+    "report": report,
+}

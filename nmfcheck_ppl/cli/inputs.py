@@ -1,0 +1,60 @@
+"""From flags to the library's arguments: files are read, and a cluster is joined."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import h5py
+import pandas as pd
+
+from ..data.counts import Counts
+from ..data.readers.read import read_counts
+from ..fitting.api import family_of
+from ..fitting.fit import Fit
+from .parser import READING
+
+
+def given(args: Namespace, *names: Iterable[str]) -> dict[str, Any]:
+    """These options, where the user set them, so that the defaults stay the library's."""
+    values = {name: vars(args)[name] for some in names for name in some}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def counts_of(args: Namespace, fit: Fit | None = None) -> Counts:
+    support = family_of(args.family, fit).support
+    return read_counts(args.file, support=support, **given(args, READING))
+
+
+def netcdf_file(path: Path) -> Path:
+    """`path`, or an error that is clearer than HDF5's own."""
+    if not path.exists():
+        raise FileNotFoundError(f"No such file or folder: {path}")
+    if not h5py.is_hdf5(path):
+        raise ValueError(f"{path} is not a netCDF file that nmfcheck saved.")
+    return path
+
+
+def fixed_factors_of(args: Namespace) -> Fit | pd.DataFrame | None:
+    path = args.fixed_factors
+    if path is None:
+        return None
+    if path.suffix == ".nc":
+        return Fit.load(netcdf_file(path))
+    topics = read_counts(
+        path, orientation="terms-by-docs", support="non_negative",
+        **given(args, ["decimal", "encoding"]),
+    )  # fmt: skip
+    return pd.DataFrame(topics.matrix.toarray().T, topics.terms, topics.docs)
+
+
+def cluster(address: str | None) -> AbstractContextManager[Any]:
+    """A Dask client, or None for this machine's own cores."""
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ImportError("--scheduler needs Dask: pip install 'nmfcheck_ppl[cluster]'.") from error
+    return Client(address, set_as_default=False)
