@@ -102,15 +102,31 @@ def mimno_blei_groups(
     tokens = np.array([table.sum(axis=0) for table in tables])
     top = np.argsort(-tokens, axis=1, kind="stable")[:, :n_top]
 
+    kept = np.column_stack([top, np.full(fit.k, -1)])
+
     def examine(topic: int) -> np.ndarray:
-        kept = np.append(top[topic], -1)
         rng = stream(seed, "mimno-blei", topic)
-        values = _comparisons(tables[topic], groupings.values(), kept, n, rng)
+        values = _comparisons(tables[topic], groupings.values(), kept[topic], n, rng)
         bar.update()
         return values
 
-    with progress_bar(progress, "Mimno-Blei", fit.k, "topics") as bar, serial_blas():
+    def simulated_excess(i: int) -> np.ndarray:
+        rng = stream(seed, "mimno-blei noise", i)
+        own = topic_tables(fit.family.simulate(rng, estimates).matrix(), estimates, rng)
+        parts = zip(own, kept, strict=True)
+        pairs = np.stack([_comparisons(t, groupings.values(), k, 1, rng) for t, k in parts], axis=1)
+        bar.update()
+        return np.nan_to_num(pairs[:, :, 0] - pairs[:, :, 1])
+
+    n_steps = fit.k + n * fit.family.has_dispersion
+    with progress_bar(progress, "Mimno-Blei", n_steps, "steps") as bar, serial_blas():
         values = np.stack(thread_map(examine, range(fit.k)), axis=1)
+        if fit.family.has_dispersion:
+            # This model expects some burstiness: add what its own data have beyond permuted ones.
+            excess = np.stack(thread_map(simulated_excess, range(n)), axis=2)
+            permuted = [0, *range(1, len(values), 2)]
+            centres = values[permuted, :, 1:].mean(axis=2, keepdims=True)
+            values[permuted, :, 1:] = centres + excess[permuted]
     terms = storable(data.counts.terms[data.frame.terms])
     result = xr.Dataset(
         {
