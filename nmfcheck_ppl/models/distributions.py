@@ -71,7 +71,8 @@ class FactorPoisson(Distribution):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         # JAX's own samplers are wrong for large rates, or need memory for every token of a row.
-        result = jax.ShapeDtypeStruct((*sample_shape, *self.event_shape), jnp.result_type(int))
+        # The result has 32 bits, because a local `enable_x64` does not reach the callback.
+        result = jax.ShapeDtypeStruct((*sample_shape, *self.event_shape), np.int32)
 
         def draw(key_data: Any, loadings: Any, factors: Any, dispersion: Any) -> np.ndarray:
             rng = generator_of(key_data)

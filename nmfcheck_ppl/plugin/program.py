@@ -47,9 +47,8 @@ class Program:
             trace = _first_trace(model, kwargs, site, shape)
             latents = _latents(trace, site)
             _check_site(trace, site, shape)
-            densities = [
-                s["fn"].log_prob(s["value"]) for s in trace.values() if s["type"] == "sample"
-            ]
+            others = [s for name, s in trace.items() if s["type"] == "sample" and name != site]
+            densities = [other["fn"].log_prob(other["value"]) for other in others]
             law = trace[site]["fn"]
             probe = fingerprint(*map(np.asarray, (law.mean, law.variance, *densities)))
         return cls(model, site, shape, latents, probe, kwargs)

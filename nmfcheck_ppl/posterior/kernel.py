@@ -66,7 +66,7 @@ class Gibbs(MCMCKernel):
         rng_key, start_key = jax.random.split(rng_key)
         rng = generator_of(jax.random.key_data(start_key))
         sites = to_sites(target, draw_from_prior(target, rng), rng) | (init_params or {})
-        return GibbsState({name: jnp.asarray(v, float) for name, v in sites.items()}, rng_key)
+        return GibbsState({name: jnp.asarray(v, np.float32) for name, v in sites.items()}, rng_key)
 
     def sample(self, state: GibbsState, model_args: Any, model_kwargs: Any) -> GibbsState:
         def advance(key_data: Any, sites: dict[str, Any]) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from .cells import CellSample
 from .chains import draw_coords
 
 PANELS = 40  # ArviZ draws one panel for each number, and refuses to draw more than these
+_MOST_SHOWN = 3  # documents, and terms of each topic
 Draws = dict[str, np.ndarray]
 
 
@@ -112,7 +113,7 @@ class Recorder:
         """The (term, topic) of each free topic's most probable terms, for half the spare panels."""
         fit = self.subject.fit
         free = np.arange(fit.n_fixed, fit.k)
-        depth = int(np.clip(self._spare_panels // (2 * fit.k), 1, 5))
+        depth = int(np.clip(self._spare_panels // (2 * fit.k), 1, _MOST_SHOWN))
         terms = np.argsort(-self._reference[:, free], axis=0, kind="stable")[:depth].T
         room = self._spare_panels
         return terms.ravel()[:room], np.repeat(free, terms.shape[1])[:room]
@@ -122,4 +123,5 @@ class Recorder:
         """Evenly spread documents, for the panels that are left."""
         n_docs = self.subject.data.stack.shape[1]
         n = min((self._spare_panels - len(self._top_terms[0])) // self.subject.fit.k, n_docs)
+        n = min(n, _MOST_SHOWN)
         return ((np.arange(n) + 0.5) * n_docs / max(n, 1)).astype(int)

@@ -1,0 +1,86 @@
+"""ArviZ's own functions work, as they are, on a default result."""
+
+import arviz as az
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+import nmfcheck_ppl as nc
+from nmfcheck_ppl.results.inference_data import groups_of, is_legacy_arviz
+
+matplotlib.use("agg")
+COUNTS = nc.datasets.state_of_the_union(40)
+
+if is_legacy_arviz():
+    PLOTS = {
+        "ppc": lambda result: az.plot_ppc(result, num_pp_samples=20),
+        "tstat": lambda result: az.plot_bpv(result, kind="t_stat", t_stat="std"),
+        "pit": lambda result: az.plot_ecdf(result["held_out"]["pit"].values, cdf=stats.uniform.cdf),
+    }
+else:
+    PLOTS = {
+        "rootogram": az.plot_ppc_rootogram,
+        "tstat": az.plot_ppc_tstat,
+        "tstat_std": lambda result: az.plot_ppc_tstat(result, t_stat="std"),
+        "pit": lambda result: az.plot_ecdf_pit(
+            result, group="held_out", var_names="pit", sample_dims="cell"
+        ),
+    }
+PLOTS |= {"trace": az.plot_trace, "rank": az.plot_rank, "forest": az.plot_forest}
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    sampled = nc.sample_posterior(COUNTS, 3, chains=2, draws=100, seed=0)
+    made = nc.mimno_blei(COUNTS, nc.predictive_checks(COUNTS, sampled, seed=0), seed=0)
+    nc.save_result(made, path := tmp_path_factory.mktemp("arviz") / "result.nc")
+    loaded = nc.load_result(path)
+    for name, dataset in groups_of(made).items():
+        xr.testing.assert_equal(groups_of(loaded)[name], dataset)
+    return loaded
+
+
+def test_summary_has_the_right_labels_and_the_recorded_diagnostics(result):
+    table, posterior = az.summary(result, round_to="none"), result["posterior"]
+    assert len(table) <= 40
+    doc = posterior["doc"].values[1]
+    mean = posterior["doc_share"].sel(topic=2, doc=doc).mean()
+    assert float(table.at[f"doc_share[2, {doc}]", "mean"]) == pytest.approx(float(mean))
+    assert table["r_hat"].max() == pytest.approx(posterior.attrs["max_r_hat"])
+    assert table["ess_bulk"].min() == pytest.approx(posterior.attrs["min_ess"])
+
+
+@pytest.mark.parametrize("name", PLOTS)
+def test_plot(result, name, tmp_path):
+    PLOTS[name](result)
+    assert any(axes.has_data() for axes in plt.gcf().axes)
+    plt.savefig(tmp_path / f"{name}.png", dpi=50)
+    plt.close("all")
+
+
+def test_cells_are_a_uniform_sample_that_says_so(result):
+    cells = result["observed_data"]["counts"]
+    assert (cells == 0).mean() == pytest.approx(
+        1 - COUNTS.matrix.nnz / np.prod(COUNTS.shape), abs=0.03
+    )
+    assert (
+        result["log_likelihood"].attrs["is_sample"]
+        and "sample" in result["log_likelihood"].attrs["note"]
+    )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+def test_loo_prefers_the_true_number_of_topics():
+    rng = np.random.default_rng(0)
+    X = rng.poisson(rng.gamma(1, 2, (20, 2)) @ rng.gamma(1, 2, (2, 15)))
+    results = {f"k={k}": nc.sample_posterior(X, k, chains=2, draws=100, seed=k) for k in (1, 2)}
+    states = results["k=2"]["posterior_states"].isel(chain=1, draw=5)
+    expected = stats.poisson.logpmf(X, states["loadings"].values @ states["factors"].values.T)
+    np.testing.assert_allclose(
+        results["k=2"]["log_likelihood"]["counts"][1, 5], expected.ravel(), 1e-3
+    )
+    assert az.loo(results["k=2"]).n_data_points == X.size
+    assert az.compare(results).index[0] == "k=2"

@@ -1,0 +1,109 @@
+"""Mimno and Blei's check."""
+
+from itertools import islice
+
+import numpy as np
+import pytest
+from scipy import sparse, stats
+from sklearn.decomposition import NMF, LatentDirichletAllocation
+
+import nmfcheck_ppl as nc
+from benchmarks import cases
+from nmfcheck_ppl.checks.mimno_blei_tables import information, permuted_information
+from nmfcheck_ppl.checks.predictive_findings import bayesian_findings
+from nmfcheck_ppl.results.inference_data import groups_of
+
+RNG = np.random.default_rng(0)
+TRUTH = cases.truth("100x200", RNG)
+X = cases.true_counts(TRUTH, RNG)
+
+
+def test_check_value():
+    values = information(sparse.csc_array([[5, 1], [1, 1]]))
+    np.testing.assert_allclose(values, [0.161256, -0.188722, 0.073761], atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1, 3000], ids=["tokens", "cells"])
+def test_replicates_match_scipys_random_tables(scale):
+    """Each fails by chance once in 10,000 seeds."""
+    table = np.random.default_rng(0).poisson(scale * 2, (5, 7))
+    rng = np.random.default_rng(1)
+    ours = [v[-1] for v in islice(permuted_information(sparse.csc_array(table), rng), 500)]
+    others = stats.random_table(table.sum(axis=1), table.sum(axis=0)).rvs(500, random_state=rng)
+    tests = (stats.chi2_contingency(t, lambda_="log-likelihood").statistic for t in others)
+    assert stats.ks_2samp(ours, [g / (2 * table.sum() * np.log(2)) for g in tests]).pvalue > 1e-4
+
+
+def test_with_one_topic_it_is_the_information_of_the_counts():
+    groups = np.arange(len(X)) % 3
+    result = nc.mimno_blei(X, nc.fit(X, 1), group_by={"third": groups}, seed=0)["mimno_blei"]
+    merged = np.array([X[groups == group].sum(axis=0) for group in range(3)])
+    for found, table in ((result["mi"], X), (result["group_mi"], merged)):
+        entropies = [stats.entropy(p, base=2) for p in (table.sum(0), table.sum(1), table.ravel())]
+        assert found.item() == pytest.approx(entropies[0] + entropies[1] - entropies[2])
+    assert result["top_term"][0, 0] == X.sum(axis=0).argmax() and result["mi_z"] > 10
+
+
+@pytest.mark.parametrize("source", ["posterior", "nmf", "lda"])
+def test_a_true_model_passes(source):
+    """Fails by chance about once in 2,000 seeds."""
+    if source == "posterior":
+        given = nc.sample_posterior(X, 3, chains=1, draws=10, seed=0)
+    else:
+        nmf = NMF(3, beta_loss=1, solver="mu", init="nndsvda", max_iter=500)
+        estimator = nmf if source == "nmf" else LatentDirichletAllocation(3, random_state=0)
+        given = nc.Fit.from_estimator(estimator.fit(X), X)
+    assert np.abs(nc.mimno_blei(X, given, seed=0)["mimno_blei"]["mi_z"]).max() < 4
+
+
+def test_the_negative_binomial_is_allowed_its_own_burstiness():
+    """Fails by chance less than once in 2,000 seeds."""
+    counts = cases.negative_binomial(TRUTH.rates, 1, np.random.default_rng(1))
+    poisson, own = (
+        nc.mimno_blei(counts, nc.fit(counts, 3, family=family, seed=0), n_replicates=40, seed=0)
+        for family in ("poisson", "negative_binomial")
+    )
+    assert poisson["mimno_blei"]["mi_z"].mean() > 4 > np.abs(own["mimno_blei"]["mi_z"]).max()
+
+
+def test_planted_terms_rank_first(tmp_path):
+    truth = cases.truth("planted", rng := np.random.default_rng(1))
+    matrix, groups, terms = cases.group_structure(truth, rng)
+    counts = nc.Counts(matrix, metadata={"planted": groups, "idle": rng.permutation(groups)})
+    fit = nc.Fit.from_factors(truth.loadings, truth.factors)
+    result = nc.mimno_blei(counts, fit, group_by=["planted", "idle"], n_replicates=40, seed=0)
+    nc.save_result(result, tmp_path / "result.nc")
+    found = bayesian_findings(groups_of(nc.load_result(tmp_path / "result.nc")), n_worst=5)
+    assert found.topics.query("by == 'planted'")["topic"].iloc[0] == 0
+    is_planted = found.terms.query("by == 'planted'")["term"].isin(terms)
+    # Doubling some terms lowers the others' shares, which shows in the commonest of them.
+    assert is_planted.iloc[0] and is_planted.sum() >= 3
+    assert found.topics.query("by == 'idle'")["z"].max() < 4
+
+
+def test_blocks_keep_clusters_from_passing_for_groups():
+    """Labels are random, but speeches have words of their own. Fails once in 10,000 seeds."""
+    rng = np.random.default_rng(2)
+    speech = np.repeat(np.arange(20), 10)
+    matrix = rng.poisson(rng.gamma(2, 0.25, (20, 60))[speech])
+    counts = nc.Counts(matrix, metadata={"speech": speech, "side": speech % 2})
+    loose, blocked = (
+        nc.mimno_blei(counts, nc.fit(counts, 1), group_by="side", block=block, seed=0)["mimno_blei"]
+        for block in (None, "speech")
+    )
+    assert loose["group_mi_z_shuffled"] > 6 and blocked["group_mi_z"] > 6
+    assert abs(blocked["group_mi_z_shuffled"]) < 4.5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"group_by": "party"}, "no column"),
+        ({"group_by": np.zeros(len(X))}, "only one group"),
+        ({"block": np.arange(len(X))}, "needs group_by"),
+        ({"n_top": 0}, "n_top must be"),
+    ],
+)
+def test_bad_arguments_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        nc.mimno_blei(X, nc.Fit.from_factors(TRUTH.loadings, TRUTH.factors), **options)

@@ -1,0 +1,128 @@
+"""The Gibbs sampler draws from the right distribution."""
+
+from dataclasses import replace
+
+import arviz as az
+import jax
+import numpy as np
+import pytest
+from numpyro.infer import MCMC
+from scipy import sparse, stats
+
+import nmfcheck_ppl as nc
+from nmfcheck_ppl.kernels.allocation import Tokens, allocate
+from nmfcheck_ppl.kernels.gamma import standard_gammas
+from nmfcheck_ppl.models.families import as_family
+from nmfcheck_ppl.posterior.gibbs import sweep
+from nmfcheck_ppl.posterior.prior_draws import draw_from_prior
+from nmfcheck_ppl.posterior.target import Target
+
+
+@pytest.mark.parametrize("shape", [0.05, 0.5, 0.9, 1.0, 1.5, 40.0])
+def test_gamma_variates(shape):
+    """Each fails by chance once in 10,000 seeds."""
+    draws = standard_gammas(np.random.default_rng(0), np.full((500, 100), shape))
+    assert stats.kstest(draws.ravel(), stats.gamma(shape).cdf).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("k", [1, 3, 8, 19])
+def test_allocation_keeps_the_margins_and_has_the_right_means(k):
+    """Fails by chance about once in 5,000 seeds."""
+    rng = np.random.default_rng(k)
+    counts = np.array([[1, 0, 7, 300], [0, 0, 0, 0], [48, 49, 2, 0]])
+    loadings, factors = rng.uniform(0.2, 1, (3, k)), rng.uniform(0.2, 1, (4, k))
+    tokens = Tokens.of(sparse.csr_array(counts))
+    by_doc, by_term = map(
+        np.array, zip(*(allocate(rng, tokens, loadings, factors) for _ in range(2000)), strict=True)
+    )
+    assert (by_doc.sum(axis=2) == counts.sum(axis=1)).all()
+    assert (by_term.sum(axis=2) == counts.sum(axis=0)).all()
+    expected = (counts / (loadings @ factors.T))[:, :, None] * loadings[:, None] * factors
+    for found, mean in ((by_doc, expected.sum(axis=1)), (by_term, expected.sum(axis=0))):
+        assert (np.abs(found.mean(axis=0) - mean) <= 4.7 * np.sqrt(mean / 2000)).all()
+
+
+@pytest.mark.parametrize(
+    ("family", "n_fixed", "hides"),
+    [
+        ("poisson", 0, False),
+        ("poisson", 1, True),
+        ("multinomial", 0, False),
+        ("negative_binomial", 0, True),
+        ("negative_binomial:term", 0, False),
+        ("negative_binomial:doc", 1, False),
+    ],
+)
+def test_geweke(family, n_fixed, hides):
+    """Parameters from the prior, counts from them, then sweeps: the joint law must be unchanged.
+
+    Each compares 6 statistics at 4 standard errors, and fails by chance once in 2,500 seeds.
+    """
+    rng, family = np.random.default_rng(0), as_family(family)
+    totals = np.array([6.0, 15, 120]), np.array([2.0, 5, 9, 20])
+    prior = nc.Prior(0.5, 1.3).for_totals(*totals, 2, np.full((4, n_fixed), 0.25))
+    masks = np.array([True, False, False]), np.array([False, True, True, False])
+    blank = Target(sparse.csr_array((3, 4)), family, prior, masks if hides else None)
+
+    def describe(state, counts):
+        rates = state.loadings @ state.factors.T
+        logs = np.log([state.loadings[0, 1], state.factors[1, 1], state.dispersion[0, 0]])
+        misfit = np.sqrt(counts) - np.sqrt(rates * (totals[0][:, None] ** family.fixes_totals))
+        return [*logs, logs[2] ** 2, np.log(rates[2, 3]), np.abs(misfit).sum()]
+
+    changes = []
+    for _ in range(700):
+        state = draw_from_prior(blank, rng)
+        rates = state.loadings @ state.factors.T
+        if family.fixes_totals:
+            counts = rng.multinomial(totals[0].astype(int), rates)
+        elif family.has_dispersion:
+            counts = rng.negative_binomial(1 / state.dispersion, 1 / (1 + state.dispersion * rates))
+        else:
+            counts = rng.poisson(rates)
+        before = describe(state, counts)
+        target = replace(blank, matrix=sparse.csr_array(counts * ~(np.outer(*masks) & hides)))
+        for _ in range(3):
+            state = sweep(target, state, rng)
+        changes.append(np.subtract(describe(state, counts), before))
+    changes = np.array(changes)[:, : 5 if hides else 6]  # the last looks at the hidden counts
+    assert (np.abs(changes.mean(axis=0)) <= 4 * changes.std(axis=0) / np.sqrt(len(changes))).all()
+    assert changes[:, :2].std(axis=0).min() > 0.3
+
+
+@pytest.mark.parametrize("family", ["poisson", "multinomial", "negative_binomial:term"])
+def test_gibbs_agrees_with_nuts(family):
+    """Means within 4.5 Monte Carlo errors: fails by chance about once in 2,000 seeds."""
+    rng = np.random.default_rng(1)
+    topics = np.array([[8, 6, 4, 1, 0.2, 0.2], [0.2, 0.2, 1, 4, 6, 8]])
+    X = rng.poisson(np.vstack([np.eye(2), np.eye(2), rng.dirichlet([1, 1], 4)]) @ topics * 1.5)
+    fit = nc.fit(X, 2, family=family, seed=0)
+    gibbs, nuts = (
+        nc.sample_posterior(X, fit=fit, sampler=sampler, chains=2, draws=500, warmup=150, seed=0)
+        for sampler in ("gibbs", "nuts")
+    )
+    assert nuts["sample_stats"]["diverging"].mean() < 0.1
+    for name, values in gibbs["posterior"].data_vars.items():
+        pair = values, nuts["posterior"][name]
+        errors = [az.mcse(draws.to_dataset())[name] for draws in pair]
+        means, spreads = (
+            [getattr(draws, moment)(("chain", "draw")) for draws in pair]
+            for moment in ("mean", "std")
+        )
+        assert (abs(means[0] - means[1]) < 4.5 * np.hypot(*errors)).all()
+        assert 0.75 < (spreads[0] / spreads[1]).median() < 1.33
+
+
+def test_kernel_runs_under_numpyro_mcmc():
+    """With one topic the Dirichlet posterior is exact. Fails by chance once in 10,000 seeds."""
+    X = np.array([[9, 1, 0], [4, 2, 3]])
+    prior = nc.Prior().scaled_to(X, 1)
+    mcmc = MCMC(nc.Gibbs(nc.models.topic_model), num_warmup=5, num_samples=400, progress_bar=False)
+    for counts in (X, X[:, ::-1]):
+        mcmc.run(jax.random.key(0), prior, counts)
+        shapes = prior.term_concentrations[0] + counts.sum(axis=0)
+        exact = stats.beta(shapes[0], shapes[1:].sum())
+        assert stats.kstest(mcmc.get_samples()["factors"][:, 0, 0], exact.cdf).pvalue > 5e-5
+    assert az.from_numpyro(mcmc)["posterior"]["factors"].shape == (1, 400, 1, 3)
+    with pytest.raises(ValueError, match="only the programs"):
+        nc.Gibbs(print)
