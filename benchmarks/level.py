@@ -28,7 +28,7 @@ _BASE_CASE = {"filtered": "300x1000", "map": "100x200", "extra_topic": "100x200"
 def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
     group, case = cell.split("/")
     family = "multinomial" if group == "multinomial" else "poisson"
-    rng = cases.generator("level", cell, index)
+    rng = cases.generator("false alarms", cell, index)
     truth = cases.truth(_BASE_CASE.get(case, case), rng, folder)
     counts = nc.Counts(cases.true_counts(truth, rng, family))
     result = nc.bootstrap(

@@ -121,7 +121,7 @@ def check(
     )  # fmt: skip
     groups = examine_subject(subject, settings, statistics, tol, backend)
     if group_by is not None:
-        groups["groups"] = group_test(subject, group_by, block, settings.seed)
+        groups["group_test"] = group_test(subject, group_by, block, settings.seed)
     if posterior and family.support == "counts":
         groups |= posterior_groups(subject, sampler=sampler, **schedule, **run)
         states = groups["posterior_states"]

@@ -24,7 +24,7 @@ class Cause(NamedTuple):
 def diagnose(idata: InferenceData, alpha: float) -> list[Cause]:
     """The likeliest cause first; none if nothing was rejected."""
     groups = groups_of(idata)
-    by_group = _group_structure(groups["groups"], alpha) if "groups" in groups else []
+    by_group = _group_structure(groups, alpha) if "group_test" in groups else []
     if "bootstrap" not in groups or not groups["bootstrap"]["p_value"][0] <= alpha:
         return by_group
     if "fit" not in groups or "symptoms" not in groups:
@@ -128,7 +128,8 @@ def _noise(test: xr.Dataset, family: str, k: int) -> Cause:
     return Cause("general overdispersion", evidence, step)
 
 
-def _group_structure(test: xr.Dataset, alpha: float) -> list[Cause]:
+def _group_structure(groups: dict[str, xr.Dataset], alpha: float) -> list[Cause]:
+    test, k = groups["group_test"], groups["fit"].sizes["topic"]
     if test["p_value"] > alpha:
         return []
     name = test.attrs["grouping"]
@@ -138,6 +139,7 @@ def _group_structure(test: xr.Dataset, alpha: float) -> list[Cause]:
     evidence = (
         f"The groups of {name!r} use the topics' terms differently, most of all {show_some(terms)}."
     )
-    if test.attrs["block"] == "document":
+    block = f", block={test.attrs['block']!r}" if "block" in test.attrs else ""
+    if not block:
         evidence += " If the documents come in clusters, such as speeches or donors, set block=."
-    return [Cause("group structure", evidence, f"nc.check_groups(X, k, by={name!r})")]
+    return [Cause("group structure", evidence, f"nc.check_groups(X, {k}, by={name!r}{block})")]

@@ -50,18 +50,19 @@ class FactorModel:
         return cls(estimator, subject.estimates, shrinks, size, nonzeros < _ONE_AT_A_TIME)
 
     def estimate(self, n: int) -> Estimates:
-        return self.estimates.take([0] * n)
+        return self._as_truth(self.estimates).take([0] * n)
 
     def simulate(self, rngs: Sequence[np.random.Generator], parameters: Estimates) -> Stack:
-        truths = shrink_contrasts(parameters) if self.shrinks else parameters
-        return self.estimator.simulate(rngs, truths)
+        return self.estimator.simulate(rngs, parameters)
 
     def refit(self, counts: Stack, start: Estimates) -> Refit:
         solution = self.estimator.refit(counts, start)
         fitted = Fitted(counts, solution.estimates, self.estimator.family)
-        return Refit(
-            solution.estimates, fitted, solution.converged, solution.retried, solution.iterations
-        )
+        truths = self._as_truth(solution.estimates)
+        return Refit(truths, fitted, solution.converged, solution.retried, solution.iterations)
+
+    def _as_truth(self, estimates: Estimates) -> Estimates:
+        return shrink_contrasts(estimates) if self.shrinks else estimates
 
 
 @dataclass(frozen=True)

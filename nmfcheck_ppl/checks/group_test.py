@@ -32,7 +32,7 @@ def labels_and_blocks(counts: Counts, by: Any, block: Any) -> tuple[pd.Series, p
     if labels.nunique() < 2:
         raise ValueError(f"The grouping {labels.name!r} has only one group.")
     if block is None:
-        return labels, pd.Series(np.arange(len(labels)), labels.index, name="document")
+        return labels, pd.Series(np.arange(len(labels)), labels.index)
     blocks = counts.grouping(block)
     spans = labels.groupby(blocks, observed=True).nunique()
     if 0 < (spans > 1).mean() < 0.5:
@@ -44,7 +44,7 @@ def labels_and_blocks(counts: Counts, by: Any, block: Any) -> tuple[pd.Series, p
 
 
 def group_test(subject: Subject, by: Any, block: Any, seed: int) -> xr.Dataset:
-    """The `groups` group."""
+    """The `group_test` group."""
     labels, blocks = labels_and_blocks(subject.data.counts, by, block)
     kept = subject.data.frame.docs
     codes, names = pd.factorize(labels[kept], sort=True)
@@ -91,7 +91,12 @@ def group_test(subject: Subject, by: Any, block: Any, seed: int) -> xr.Dataset:
             "term_p_value": ("rank", (z.max(axis=1)[:, None] >= z[0, top] - 1e-6).mean(axis=0)),
         },
         coords={"rank": np.arange(1, len(top) + 1)},
-        attrs=attributes(grouping=labels.name, block=blocks.name, n_shuffles=N_SHUFFLES, seed=seed),
+        attrs=attributes(
+            grouping=labels.name,
+            block=None if block is None else blocks.name,
+            n_shuffles=N_SHUFFLES,
+            seed=seed,
+        ),
     )
 
 

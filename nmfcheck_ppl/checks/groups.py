@@ -50,13 +50,13 @@ def compare_groups(
     Returns
     -------
     InferenceData
-        Its ``groups`` has ``p_value``, ``z``, and the terms that differ most.
+        Its ``group_test`` has ``p_value``, ``z``, and the terms that differ most.
     """
     seed = as_seed(seed)
     counts = as_counts(X, support=family_of(family, fit).support)
     labels_and_blocks(counts, by, block)
     subject = prepare(counts, k, fit=fit, family=family, seed=seed, progress=progress)
-    groups = {"groups": group_test(subject, by, block, seed), "fit": subject.fit.to_dataset()}
+    groups = {"group_test": group_test(subject, by, block, seed), "fit": subject.fit.to_dataset()}
     return with_groups(None, groups)
 
 
@@ -100,7 +100,7 @@ def check_groups(
     whole_number(labels.nunique(), "The number of groups", 2, _MOST_GROUPS)
     direct = compare_groups(
         counts, k, by=by, block=block, family=family, seed=seed, progress=progress
-    )["groups"]
+    )["group_test"]
     differing = pd.DataFrame(
         {name: direct[name] for name in ("term", "most_used_by", "term_p_value")}
     )

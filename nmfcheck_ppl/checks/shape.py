@@ -26,9 +26,13 @@ def lower_tail(fitted: Fitted) -> np.ndarray:
         log_mean = -np.log1p(odds * gap) / dispersions
         ratios = np.exp(np.minimum(-steepness * block.counts - log_mean, _CAP))
         weights = np.minimum(block.rates, 1)
-        # The fit matches the means, so take off the part that is linear in the residual.
-        linear = (block.counts - block.rates) * gap / (1 + odds * gap)
-        totals[:, block.member] += np.vdot(weights, ratios - 1 + linear), np.vdot(weights, weights)
+        # The fit sets the means and the dispersions, so take off what their errors would add.
+        residuals, bend = block.counts - block.rates, np.maximum(odds * gap, 1e-4)
+        linear = residuals * gap / (1 + odds * gap)
+        quadratic = residuals**2 - residuals - block.rates * (1 + odds)
+        quadratic *= (np.log1p(bend) - bend / (1 + bend)) * (gap / bend) ** 2
+        terms = ratios - 1 + linear - quadratic
+        totals[:, block.member] += np.vdot(weights, terms), np.vdot(weights, weights)
     return totals[0] / np.sqrt(totals[1])
 
 

@@ -14,7 +14,9 @@ import numpy as np
 
 from ..models.estimates import Estimates
 
-_AT_THE_EDGE = 1.5  # above 1, because a contrast at the edge may be no contrast at all
+_MARGIN = 0.7  # about two standard deviations of the strength of pure noise
+_POWER, _WEAKEST_POWER = 1.25, 3.0
+_SMALL, _LARGE = 12, 36  # sqrt(n m)
 _IN_USE = 1e-3  # the share of a row or column from which a topic is off the boundary
 _EMPTY = 1e-3  # a row or column that expects fewer counts
 
@@ -35,15 +37,19 @@ def shrink_contrasts(estimates: Estimates) -> Estimates:
     )
     of_loadings, of_factors = (vectors / roots) @ turn, (vectors * roots) @ turn
 
-    # No strength is lower than the one at which a contrast first stands out from the noise.
-    surplus = np.maximum(squares - n - m, 2 * np.sqrt(n * m))
+    # In a large matrix, a contrast near the edge of detection is most likely none at all. In a
+    # small one, real contrasts often fall there by chance.
+    edge = np.sqrt(n * m)
+    doubt = np.clip((edge - _SMALL) / (_LARGE - _SMALL), 0, 1)
+    surplus = np.maximum((np.sqrt(np.abs(squares)) - _MARGIN * doubt) ** 2 - n - m, 2 * edge)
     true_squares = (surplus + np.sqrt(np.maximum(surplus**2 - 4 * n * m, 0))) / 2
-    weakness = np.sqrt(n * m) / true_squares
+    is_weakest = np.arange(squares.shape[1]) == 0
+    powers = (_POWER + (_WEAKEST_POWER - _POWER) * doubt * is_weakest) * edge / true_squares
 
     def remixed(
         values: np.ndarray, into: np.ndarray, back: np.ndarray, noise: np.ndarray
     ) -> np.ndarray:
-        kept = np.sqrt(true_squares / (true_squares + noise)) ** (_AT_THE_EDGE * weakness)
+        kept = np.sqrt(true_squares / (true_squares + noise)) ** powers
         kept[:, -1] = 1  # the strongest is no contrast: it is the table of the margins
         return np.maximum(values @ ((into * kept[:, None, :]) @ back.mT), 0)
 

@@ -13,6 +13,7 @@ import numpy as np
 from ..kernels.cells import GAUSSIAN, POISSON, cell
 from ..kernels.newton import FLOOR, LOWEST_SHARE, MAX_STRETCH, RATE_FLOOR, SWEEPS, Pull
 from ..kernels.stack import Stack
+from .device_sampling import DeviceStack
 from .objective import Form, Problem
 
 _BYTES_A_CELL = 128  # the counts, rates, slopes and weights in float64, and room to spare
@@ -51,8 +52,11 @@ class DensePass:
 
     def place(self, problem: Problem, counts: Stack) -> Problem:
         """Move a problem, whose `counts` are places in the stack, to the device."""
-        dense = np.stack([counts.matrix(i).astype(self.dtype).toarray() for i in problem.counts])
-        return jax.device_put(problem._replace(counts=dense))
+        if isinstance(counts, DeviceStack):
+            dense = counts.dense[problem.counts]
+        else:
+            dense = jnp.asarray(np.stack([counts.view(i).toarray() for i in problem.counts]))
+        return jax.device_put(problem._replace(counts=dense.astype(self.dtype)))
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _jit(function)

@@ -12,7 +12,7 @@ from ..kernels import cells
 from ..kernels.newton import Side
 from ..kernels.stack import Stack
 from ..models.estimates import Estimates
-from ..models.families import Family, NegativeBinomial, Tweedie
+from ..models.families import Family, NegativeBinomial, Poisson, Tweedie
 from ..models.priors import Gammas, Prior
 from .dispersion import Folds, estimate_dispersions
 from .fitted import Fitted
@@ -67,6 +67,10 @@ class Estimator:
 
     def simulate(self, rngs: Sequence[np.random.Generator], estimates: Estimates) -> Stack:
         """One replicate of each member."""
+        if self.backend == "jax" and self.family == Poisson():
+            from .device_sampling import simulate_on_device
+
+            return simulate_on_device(rngs, estimates)
         return Stack.join([self.family.simulate(rng, estimates, i) for i, rng in enumerate(rngs)])
 
     def refit(self, counts: Stack, start: Estimates, folds: Folds | None = None) -> Solution:

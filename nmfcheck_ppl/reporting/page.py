@@ -23,7 +23,7 @@ _N_WORST = 10
 _MOST_GROUPS, _MOST_GROUPINGS = 30, 3
 _SETTINGS = {  # by group: the attributes that say how it was made
     "bootstrap": ("method", "alpha", "seed", "n_refits", "n_retried", "n_unconverged"),
-    "groups": ("grouping", "block", "n_shuffles"),
+    "group_test": ("grouping", "block", "n_shuffles"),
     "posterior": ("sampler", "warmup", "max_r_hat", "min_ess"),
 }
 
@@ -90,7 +90,7 @@ def _groupings(groups: Groups) -> list[pd.Series]:
     if "documents" not in groups:
         return []
     metadata = metadata_of(groups["documents"]).dropna(axis="columns")
-    tested = groups["groups"].attrs["grouping"] if "groups" in groups else None
+    tested = groups["group_test"].attrs["grouping"] if "group_test" in groups else None
     most = min(_MOST_GROUPS, len(metadata) // 2)
     names = [n for n, column in metadata.items() if n == tested or 2 <= column.nunique() <= most]
     return [metadata[n] for n in sorted(names, key=lambda n: n != tested)[:_MOST_GROUPINGS]]
@@ -98,9 +98,9 @@ def _groupings(groups: Groups) -> list[pd.Series]:
 
 def _differences(groups: Groups, alpha: float) -> pd.DataFrame:
     """The terms that some group uses more than the topics allow."""
-    if "groups" not in groups:
+    if "group_test" not in groups:
         return pd.DataFrame()
-    table = groups["groups"].to_dataframe()
+    table = groups["group_test"].to_dataframe()
     return table[(table["p_value"] <= alpha) & (table["term_p_value"] <= alpha)].head(_N_WORST)
 
 

@@ -52,7 +52,13 @@ class Verdict:
 
 def verdict(idata: InferenceData, alpha: float | None = None) -> Verdict:
     groups = groups_of(idata)
-    if not groups.keys() & {"bootstrap", "posterior_states", "predictive", "mimno_blei", "groups"}:
+    if not groups.keys() & {
+        "bootstrap",
+        "posterior_states",
+        "predictive",
+        "mimno_blei",
+        "group_test",
+    }:
         raise ValueError("This InferenceData holds no check. Make one with check() or bootstrap().")
     own = next((groups[n].attrs["alpha"] for n in ("bootstrap", "predictive") if n in groups), 0.05)
     alpha = proportion(own if alpha is None else alpha, "alpha")
@@ -143,8 +149,8 @@ def _data(groups: Groups) -> str:
 
 def _findings(groups: Groups, bayesian: Findings, alpha: float) -> list[str]:
     found = []
-    if "groups" in groups and groups["groups"]["p_value"] > alpha:
-        test = groups["groups"]
+    if "group_test" in groups and groups["group_test"]["p_value"] > alpha:
+        test = groups["group_test"]
         found.append(
             f"No sign that the groups of {show(test.attrs['grouping'])} use the topics' terms "
             f"differently (p = {float(test['p_value']):.2g})."
@@ -225,8 +231,8 @@ def _table(groups: Groups, bayesian: Findings) -> pd.DataFrame:
         floor = 2 / (groups["predictive"].sizes["replicate"] + 1)
         table = bayesian.predictive.rename(columns={"replicate_mean": "null_mean"})
         parts["predictive"] = table.assign(floor=floor, note="")
-    if "groups" in groups:
-        test = groups["groups"]
+    if "group_test" in groups:
+        test = groups["group_test"]
         row = (
             np.nan,
             np.nan,

@@ -47,7 +47,7 @@ def serial_blas() -> AbstractContextManager[object]:
 def keep_heap_warm() -> None:
     """Free one large block, after which glibc reuses smaller ones instead of mapping them anew.
 
-    Faulting in each iteration's temporaries otherwise takes a fifth of a refit.
+    Each iteration's temporaries would otherwise be paid for in page faults.
     """
     np.empty(30 * 2**20, np.uint8)
 

@@ -1,0 +1,242 @@
+"""Every speed ratio, with the peers timed in the same run. Run it on a quiet machine."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import nmfcheck_ppl as nc
+
+from . import cases, peers, study
+
+# fastTopics 0.7-24 on two threads, for when it is not at hand. Its default fit's deviance and
+# seconds; a warm refit's seconds; all on the machine whose yardstick is in targets.csv.
+DEFAULT_FITS = {
+    "pbmc_facs": (10_847_883, 88),
+    "sotu_passages": (5_152_197, 42),
+    "pcawg_sbs96": (2_436_041, 8.6),
+    "newsgroups": (19_228_702, 359),
+}
+REFITS = {
+    "92x23": (10, 0.031),
+    "breast21_sbs96": (5, 0.021),
+    "inaugural_passages": (5, 0.099),
+    "sotu_passages": (10, np.nan),
+}
+ACCURACY = 0.05  # null standard deviations of the KL
+SMALL_JOB = (
+    "import numpy as np, nmfcheck_ppl as nc; X = np.random.default_rng(0).poisson(3, (30, 40)); "
+    "print(nc.summary(nc.bootstrap(X, 3, seed=0, progress=False)))"
+)
+TIMED_BOOTSTRAP = (
+    "import time, nmfcheck_ppl as nc; X = nc.datasets.state_of_the_union(600); "
+    "fit = nc.fit(X, 5, seed=0, progress=False); "
+    "nc.bootstrap(X, fit=fit, n_outer=4, progress=False); "
+    "began = time.perf_counter(); nc.bootstrap(X, fit=fit, seed=0, progress=False); "
+    "print(time.perf_counter() - began)"
+)
+
+
+def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = function(*args, **kwargs)
+    return time.perf_counter() - began, result
+
+
+def python(code: str, **environment: str) -> str:
+    command = [sys.executable, "-c", code]
+    return subprocess.run(
+        command, env=os.environ | environment, check=True, capture_output=True, text=True
+    ).stdout
+
+
+def scored(counts: nc.Counts, fit: nc.Fit) -> float:
+    return peers.deviance(counts.matrix, fit.loadings.values, fit.factors.values)
+
+
+@dataclass
+class Bench:
+    data: Path
+    starts: Path
+    rscript: str | None
+    longest: float
+    slowness: dict[str, float] = field(default_factory=dict)  # this machine's, by the yardstick
+    default_seconds: dict[str, float] = field(default_factory=dict)
+
+    def from_starts(self) -> pd.DataFrame:
+        rows = {}
+        for name, row in pd.read_csv(self.starts / "targets.csv", index_col=0).iterrows():
+            counts, saved = cases.load(name, self.data), np.load(self.starts / f"{name}_start.npz")
+            start, target = (saved["loadings"], saved["factors"]), row["target_deviance"]
+            yardstick = peers.sklearn_iteration(counts.matrix, start)
+            self.slowness[name] = yardstick / row["sklearn_seconds_per_iteration"]
+            theirs, source = yardstick * row["fasttopics_in_sklearn_iterations"], "yardstick"
+            if self.rscript and row["fasttopics_seconds"] <= self.longest:
+                run = peers.fasttopics(
+                    self.rscript,
+                    counts.matrix,
+                    int(row["k"]),
+                    start,
+                    int(row["fasttopics_iterations"]),
+                )
+                theirs, source = run.seconds, f"timed, {run.deviance - target:+.0f} from the target"
+            init, ours = nc.Fit.from_factors(*start), np.inf
+            for _ in range(3):
+                seconds, fit = timed(nc.fit, counts, init=init, tol=0.01, progress=False)
+                clock = fit.history["seconds"][fit.history["deviance"] <= target]
+                if (
+                    scored(counts, fit) <= target
+                ):  # the whole call, less the iterations past the target
+                    ours = min(ours, seconds - (clock.iloc[-1] - clock.iloc[0]))
+            rows[name] = {
+                "ours, s": ours,
+                "fastTopics, s": theirs,
+                "ratio": theirs / ours,
+                "fastTopics": source,
+                "scikit-learn, s an iteration": yardstick,
+            }
+        return pd.DataFrame(rows).T
+
+    def from_nothing(self) -> pd.DataFrame:
+        rows = {}
+        for name, k in pd.read_csv(self.starts / "targets.csv", index_col=0)["k"].items():
+            counts, (deviance, seconds) = cases.load(name, self.data), DEFAULT_FITS[name]
+            theirs, source = seconds * self.slowness.get(name, np.nan), "yardstick"
+            if self.rscript and seconds <= self.longest:
+                (theirs, deviance, _), source = (
+                    peers.fasttopics(self.rscript, counts.matrix, k),
+                    "timed",
+                )
+            self.default_seconds[name] = theirs
+            ours, fit = timed(nc.fit, counts, k, seed=0, progress=False)
+            excess = f"{scored(counts, fit) / deviance - 1:+.1e}"
+            rows[name] = {
+                "ours, s": ours,
+                "fastTopics, s": theirs,
+                "ratio": theirs / ours,
+                "fastTopics": source,
+                "our deviance, relative": excess,
+            }
+        return pd.DataFrame(rows).T
+
+    def bootstraps(self) -> pd.DataFrame:
+        rows = {}
+        for name, (k, reference) in REFITS.items():
+            rng = cases.generator("speed")
+            counts = (
+                nc.Counts(rng.poisson(cases.truth(name, rng).rates))
+                if name in cases.PAPER
+                else cases.load(name, self.data)
+            )
+            fit = nc.fit(counts, k, seed=0, progress=False)
+            n_outer = 39 if counts.matrix.nnz > 500_000 else 199
+            nc.bootstrap(counts, fit=fit, n_outer=2, progress=False)
+            seconds, _ = timed(
+                nc.bootstrap, counts, fit=fit, n_outer=n_outer, seed=0, progress=False
+            )
+            gaps, theirs = zip(*(self._refit(fit, seed) for seed in range(3)), strict=True)
+            refit = (
+                np.median(theirs)
+                if self.rscript
+                else reference * np.median(list(self.slowness.values()))
+            )
+            rows[name] = {
+                "ours, refits/s": 2 * n_outer / seconds,
+                "fastTopics, refits/s": 1 / refit,
+                "ratio": 2 * n_outer / seconds * refit,
+                "our gap, sd": np.median(gaps),
+            }
+        return pd.DataFrame(rows).T
+
+    def _refit(self, fit: nc.Fit, seed: int) -> tuple[float, float]:
+        """Our refit's distance from the optimum, and fastTopics' seconds to come within ACCURACY.
+
+        fastTopics is told the fewest iterations that suffice, and neither simulates nor measures.
+        """
+        replicate = fit.simulate(seed=seed)
+        replicate = replicate.select(replicate.matrix.sum(axis=1) > 0, min_docs=1)
+        start = fit.loadings.loc[replicate.docs].values, fit.factors.loc[replicate.terms].values
+        init, sd = nc.Fit.from_factors(*start), np.sqrt(2 * replicate.matrix.nnz)
+        ours, best = (
+            scored(replicate, nc.fit(replicate, init=init, tol=tol, progress=False))
+            for tol in (0.01, 1e-4)
+        )
+        if not self.rscript:
+            return (ours - best) / sd, np.nan
+        most = int(np.clip(1e7 / replicate.matrix.nnz, 20, 300))
+        trace = peers.fasttopics(self.rscript, replicate.matrix, fit.k, start, most).deviances
+        best = min(best, trace.min())
+        needed = min(most, 1 + int((np.minimum.accumulate(trace) > best + ACCURACY * sd).sum()))
+        threads = (2,) if replicate.matrix.nnz > 10_000 else (1, 2)
+        runs = [
+            peers.fasttopics(self.rscript, replicate.matrix, fit.k, start, needed, n)
+            for n in threads
+        ]
+        return (ours - best) / sd, min(run.seconds for run in runs)
+
+    def gibbs(self) -> pd.DataFrame:
+        from .gibbs_speed import compare  # needs tomotopy
+
+        return compare(self.data)
+
+    def whole_check(self) -> pd.DataFrame:
+        nc.check(
+            nc.datasets.state_of_the_union(50), 2, n_outer=2, draws=5, warmup=5, progress=False
+        )
+        ours, idata = timed(nc.check, nc.datasets.state_of_the_union(), 10, seed=0, progress=False)
+        with tempfile.TemporaryDirectory() as folder:
+            nc.save_result(idata, path := Path(folder, "result.nc"))
+            size = path.stat().st_size / 1e6
+        theirs = self.default_seconds.get("sotu_passages", np.nan)
+        return pd.DataFrame(
+            {"ours, s": ours, "in fastTopics fits": ours / theirs, "result, MB": size}, ["sotu"]
+        )
+
+    def processes(self) -> pd.DataFrame:
+        one, two = (
+            min(float(python(TIMED_BOOTSTRAP, NUMBA_NUM_THREADS=n)) for _ in range(2)) for n in "12"
+        )
+        with tempfile.TemporaryDirectory() as cache:
+            first, second = (timed(python, SMALL_JOB, NUMBA_CACHE_DIR=cache)[0] for _ in range(2))
+        imports = min(timed(python, "import jax, numpyro, arviz")[0] for _ in range(2))
+        rows = {
+            "one core over two": (one, two, one / two),
+            "second process over the imports": (second, imports, second / imports),
+            "first process, which compiles, over the second": (first, second, first / second),
+        }
+        return pd.DataFrame(rows, ["seconds", "over seconds", "ratio"]).T
+
+
+def main() -> None:
+    parts = ["from_starts", "from_nothing", "bootstraps", "gibbs", "whole_check", "processes"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--starts", type=Path, required=True, help="targets.csv and NAME_start.npz")
+    parser.add_argument("--rscript", default="Rscript")
+    parser.add_argument(
+        "--longest",
+        type=float,
+        default=np.inf,
+        help="use the yardstick for fastTopics runs of more seconds",
+    )
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    args = parser.parse_args()
+    rscript = args.rscript if peers.has_fasttopics(args.rscript) else None
+    bench = Bench(args.data, args.starts, rscript, args.longest)
+    nc.bootstrap(nc.datasets.breast_cancer(), 2, n_outer=2, tol=1e-6, progress=False)  # compile
+    for part in args.parts:
+        study.show(part.replace("_", " "), getattr(bench, part)())
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()
