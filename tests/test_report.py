@@ -62,7 +62,7 @@ def test_the_page_is_self_contained_and_labels_stay_text(path):
 
 
 def test_what_a_result_lacks_is_left_out(result, tmp_path):
-    nc.report(only(result, "groups"), tmp_path / "page.html")
+    nc.report(only(result, "group_test"), tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")
     assert "No verdict" in page and "<h2>Topics" not in page and "<img" not in page
 

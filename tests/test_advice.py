@@ -1,0 +1,144 @@
+"""After a rejection: where the misfit is, its cause, and which model to try."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nmfcheck_ppl as nc
+from benchmarks import cases, families
+from nmfcheck_ppl.checks.diagnosis import diagnose
+
+from . import toys
+
+RATES = toys.rates(150, 80, length=500)
+
+
+def faulty(fault):
+    rng = np.random.default_rng(0)
+    noise = rng.standard_exponential(RATES.shape)
+    if fault == "a few bad terms":
+        noise[:, np.argsort(RATES.sum(axis=0))[:-4]] = 1
+    elif fault == "a few bad documents":
+        noise[5:] = 1
+    elif fault != "general overdispersion":
+        noise = rng.random(RATES.shape) > 0.15 if fault == "excess zeros" else 1
+    return rng.poisson(RATES * noise)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "a few bad terms",
+        "a few bad documents",
+        "general overdispersion",
+        "excess zeros",
+        "too few topics",
+    ],
+)
+def test_a_strong_fault_is_named(fault):
+    idata = nc.bootstrap(faulty(fault), 2 if fault == "too few topics" else 3, n_outer=79, seed=0)
+    assert diagnose(idata, 0.05)[0].name == fault
+    assert f"Likely cause: {fault}." in nc.summary(idata) and "Try: " in nc.summary(idata)
+
+
+def test_presence_and_absence_is_underdispersed():
+    idata = nc.bootstrap(toys.counts(100, 80, length=60) > 0, 3, n_outer=39, seed=0)
+    assert "vary less" in nc.summary(idata) and diagnose(idata, 0.05)[0].name == "underdispersion"
+
+
+def test_misfit_ranks_documents_and_their_groups():
+    counts = nc.Counts(faulty("a few bad documents"), metadata={"batch": np.arange(150) // 5})
+    idata = nc.bootstrap(counts, 3, n_outer=79, seed=0)
+    documents, batches = nc.misfit(idata, "doc"), nc.misfit(idata, "batch")
+    assert set(documents.index[:5]) == set(range(5)) and documents["flagged"][:5].all()
+    assert documents["share"].sum() == pytest.approx(1)
+    assert (
+        0.4 < documents["effect"][:5].median() < 1.6
+        and abs(documents["effect"][5:].median()) < 0.03
+    )
+    assert batches.index[0] == 0 and batches["flagged"].iloc[0]
+    assert batches.equals(nc.misfit(idata, counts.metadata["batch"][::-1]))
+    with pytest.raises(ValueError, match="batch"):
+        nc.misfit(idata, "year")
+
+
+def test_item_p_values_are_uniform_on_a_true_model():
+    """The mean of 230 uniforms misses these bounds once in 10,000."""
+    idata = nc.bootstrap(faulty("none"), 3, seed=0)
+    p_values = pd.concat([nc.misfit(idata, by)["p_value"] for by in ("doc", "term")])
+    assert p_values.mean() == pytest.approx(0.5, abs=0.08)
+
+
+def test_fixed_signatures_test_each_tumour():
+    rng = np.random.default_rng(0)
+    signatures = rng.dirichlet([0.5] * 40, 4).T
+    shares = np.vstack([np.tile([0.5, 0.3, 0.2, 0], (19, 1)), [0.4, 0.2, 0.2, 0.2]])
+    idata = nc.bootstrap(
+        rng.multinomial(2000, shares @ signatures.T), fixed_factors=signatures[:, :3], seed=0
+    )
+    table, exposures = nc.misfit(idata, "doc"), idata["exposures"]
+    assert table.loc[19, "flagged"] and table["flagged"].sum() <= 2
+    inside = (exposures["lower"] <= 2000 * shares[:, :3]) & (
+        2000 * shares[:, :3] <= exposures["upper"]
+    )
+    assert inside[:19].mean() > 0.8 and (exposures["upper"] - exposures["lower"]).max() < 250
+    assert "fail to explain" in nc.summary(idata)
+
+
+@pytest.mark.parametrize("size", [None, 2])
+def test_select_k(size):
+    table = nc.select_k(
+        toys.counts(100, 60, length=300, size=size), range(1, 6), n_outer=39, seed=0
+    )
+    assert table.index[table["recommended"]].tolist() == [3]
+    assert table["stability"][3] > 0.95 > table["stability"][5]
+    assert table["z"][2] > 10 and table["difference"].max() == 0
+
+
+def test_compare_families_skips_what_cannot_hold_the_data():
+    X = families.draw("gamma", cases.generator("test"))
+    table = nc.compare_families(X, 3, n_outer=39, seed=0)
+    assert table["note"].str.startswith("skipped").tolist() == [True, True, False, False, False]
+    assert table["z"]["gaussian"] > table["z"]["tweedie:1.5"] > 4 > abs(table["z"]["gamma"])
+    assert table["recommended"].equals(table["passes"])
+    assert table["dispersion"]["gamma"] == pytest.approx(0.1, rel=0.15)
+
+
+def test_compare_families_recommends_the_simplest_that_passes():
+    """Fails by chance in 2 seeds of 100."""
+    X, names = families.draw("poisson", cases.generator("test")), ["poisson", "negative_binomial"]
+    table = nc.compare_families(X, 3, families=names, alpha=0.01, seed=0)
+    assert table["passes"].all() and table["recommended"].tolist() == [True, False]
+
+
+def test_check_groups():
+    rng, labels = np.random.default_rng(0), np.array(["a", "b"] * 74 + ["tiny"] * 2)
+    rates, term = RATES.copy(), RATES.sum(axis=0).argmax()
+    rates[labels == "b", term] *= 2
+    table = nc.check_groups(rng.poisson(rates), 3, by=labels, n_repeats=2, n_outer=39, seed=0)
+    assert table.index.tolist() == ["(all)", "a", "b", "tiny"]
+    assert table["n_docs"].tolist() == [150, 74, 74, 2] and "too small" in table["note"]["tiny"]
+    assert table["rejections"]["(all)"] == 2 and table["difference_p_value"]["(all)"] == 0.005
+    assert table["z"]["(all)"] > 4 > table["z"][["a", "b"]].abs().max()
+    assert table["terms"]["b"].split(", ")[0] == str(term)
+
+
+def test_blocks_keep_clusters_from_passing_for_groups():
+    """With blocks, the test fails by chance once in 100."""
+    rng, speeches = np.random.default_rng(0), np.arange(150) // 5
+    X = rng.poisson(RATES * rng.gamma(5, 0.2, (30, 80))[speeches])
+    naive, blocked = (
+        nc.compare_groups(X, 3, by=speeches % 2, block=block, seed=0)["group_test"]
+        for block in (None, speeches)
+    )
+    assert naive["p_value"] == 0.005 and blocked["p_value"] > 0.01
+
+
+def test_labels_are_shuffled_within_blocks_that_span_groups():
+    rng, donors, treated = np.random.default_rng(0), np.arange(150) // 10, np.arange(150) % 2
+    rates = RATES * rng.gamma(5, 0.2, (15, 80))[donors]
+    rates[treated == 1, :8] *= 1.5
+    result = nc.compare_groups(rng.poisson(rates), 3, by=treated, block=donors, seed=0)[
+        "group_test"
+    ]
+    assert result["p_value"] == 0.005 and result["term"][0] < 8 and result["most_used_by"][0] == 1

@@ -1,0 +1,75 @@
+"""The main job, end to end, on the bundled data."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import arviz as az
+import pytest
+
+import nmfcheck_ppl as nc
+from nmfcheck_ppl.results.inference_data import groups_of
+
+from . import toys
+
+QUICK = {"n_outer": 39, "chains": 2, "draws": 20, "warmup": 20, "seed": 0}
+
+
+@pytest.mark.parametrize(
+    "counts", [nc.datasets.state_of_the_union(200), nc.datasets.breast_cancer()]
+)
+def test_real_counts_are_rejected_and_their_fit_s_replicates_pass(counts):
+    """A replicate is rejected at this level once in 100 seeds."""
+    real = nc.bootstrap(counts, 5, n_outer=39, seed=0)
+    assert real["bootstrap"]["z"][0] > 10 and "The model is rejected" in nc.summary(real)
+    replicate = nc.Fit.from_dataset(real["fit"]).simulate(seed=1)
+    assert "The model passes" in nc.summary(nc.bootstrap(replicate, 5, alpha=0.01, seed=0))
+
+
+def test_a_result_survives_netcdf(tmp_path):
+    counts = nc.datasets.state_of_the_union(60)
+    idata = nc.check(counts, 3, group_by="era", block="speech", statistics="zeros", **QUICK)
+    expected = {"fit", "bootstrap", "misfit", "group_test", "posterior", "predictive", "mimno_blei"}
+    assert expected <= groups_of(idata).keys()
+    nc.save_result(idata, tmp_path / "result.nc")
+    for loaded in (nc.load_result(tmp_path / "result.nc"), az.from_netcdf(tmp_path / "result.nc")):
+        assert nc.summary(loaded) == nc.summary(idata)
+        assert nc.misfit(loaded, "party").equals(nc.misfit(idata, "party"))
+        assert len(az.summary(loaded)) > 3
+    assert nc.Fit.load(tmp_path / "result.nc").k == 3
+
+
+@pytest.mark.parametrize("family", ["poisson", "multinomial", "negative_binomial", "gaussian"])
+def test_one_seed_gives_one_result(family):
+    X = toys.counts(12, 9)
+    X[:6] = X[:, 2] = 0
+    first, second = (groups_of(nc.check(X, 2, family=family, **QUICK)) for _ in range(2))
+    assert ("posterior" in first) == (family != "gaussian")
+    assert all(first[name].identical(second[name]) for name in first.keys() - {"fit"})
+
+
+def test_too_few_replicates_give_no_verdict():
+    idata = nc.bootstrap(toys.counts(size=1), 3, n_outer=19, seed=0)
+    assert "No verdict: 19 replicates" in nc.summary(idata)
+    assert "rejected: the counts vary more than it allows (p <= 0.1," in nc.summary(
+        idata, alpha=0.1
+    )
+
+
+def test_bad_options_are_refused_before_the_work():
+    for options, message in [
+        ({"group_by": "party"}, "no column 'party'"),
+        ({"block": "speech"}, "needs group_by"),
+        ({"sampler": "slice"}, "sampler must be"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            nc.check(toys.counts(), 3, n_outer=10**6, **options)
+
+
+def test_the_readme_s_example(tmp_path):
+    readme = (Path(__file__).parent.parent / "README.md").read_text(encoding="utf-8")
+    code = re.search(r"```python\n(.*?)```", readme, re.DOTALL).group(1)
+    run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "The model is rejected" in run.stdout and (tmp_path / "report.html").exists()

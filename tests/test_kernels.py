@@ -1,0 +1,102 @@
+"""The SIMD type, the Newton pass and the samplers, against NumPy, SciPy and the JAX pass."""
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse, stats
+
+from nmfcheck_ppl.fitting.estimator import Estimator
+from nmfcheck_ppl.kernels import elementary, lanes
+from nmfcheck_ppl.kernels.packing import pack
+from nmfcheck_ppl.kernels.stack import Stack
+from nmfcheck_ppl.models.estimates import Estimates
+from nmfcheck_ppl.models.families import as_family
+from nmfcheck_ppl.models.priors import Prior
+
+from . import toys
+
+
+@numba.njit
+def log_and_exp(values):
+    logs, exps = np.empty_like(values), np.empty_like(values)
+    for at in range(0, len(values), lanes.WIDTH):
+        lanes.store(logs, at, elementary.log(lanes.load(values, at)))
+        lanes.store(exps, at, elementary.exp(lanes.load(logs, at)))
+    return logs, exps
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 3e-7), (np.float64, 1e-14)])
+def test_log_and_exp_on_lanes(dtype, rtol):
+    values = np.concatenate([np.logspace(-30, 30, 4000), 1 + np.linspace(-1e-3, 1e-3, 96)])
+    logs, exps = log_and_exp(values.astype(dtype))
+    np.testing.assert_allclose(logs, np.log(values.astype(dtype).astype(float)), rtol)
+    np.testing.assert_allclose(exps, np.exp(logs.astype(float)), 30 * rtol)
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 3), st.integers(0, 1))
+@settings(derandomize=True, deadline=None, max_examples=40)
+def test_packing_keeps_every_cell(n_rows, n_columns, n_members, axis):
+    dense = np.random.default_rng(n_rows).poisson(0.7, (n_members, n_rows, n_columns))
+    bands = pack(Stack.join([Stack.of(sparse.csr_array(X)) for X in dense]), axis, np.float32)
+    expected = dense.mT if axis else dense
+    found = np.zeros(np.add(expected.shape, (0, 1, 1)))
+    for band, rows in enumerate(bands.rows.reshape(-1, 8)):
+        member = band // (bands.rows.shape[1] // 8)
+        for at in range(*bands.starts[band : band + 2]):
+            found[member, rows[at % 8], bands.indices[at]] += bands.values[at]
+    np.testing.assert_array_equal(found[:, :-1, :-1], expected)
+
+
+@pytest.mark.parametrize(
+    ("family", "prior", "n_fixed", "masked"),
+    [
+        ("poisson", None, 2, True),
+        ("multinomial", Prior(), 0, False),
+        ("negative_binomial", None, 0, True),
+        ("gaussian", None, 0, True),
+        ("tweedie:1.3", None, 0, False),
+    ],
+)
+def test_the_two_passes_take_the_same_steps(family, prior, n_fixed, masked):
+    rng, k = np.random.default_rng(0), 9
+    folds = rng.integers(4, size=(1, 21)), rng.integers(4, size=(1, 45))
+    X = toys.counts(21, 45, length=400) * (folds[1] != folds[0].T if masked else 1)
+    start = Estimates.of(rng.uniform(20, 60, (1, 21, k)), rng.dirichlet([5] * 45, k).T[None])
+    options = {"folds": folds if masked else None, "max_iterations": 3}
+    first, second = (
+        Estimator(as_family(family), prior, n_fixed, 1e-9, backend).descend(
+            Stack.of(sparse.csr_array(X)), start, **options
+        )
+        for backend in ("numba", "jax")
+    )
+    assert first.traces[0][-1, 0] < first.traces[0][0, 0]
+    np.testing.assert_allclose(first.traces[0][:, 0], second.traces[0][:, 0], rtol=1e-3)
+    rates = (run.estimates.loadings @ run.estimates.factors.mT for run in (first, second))
+    np.testing.assert_allclose(*rates, rtol=0.01, atol=0.01)
+
+
+@pytest.mark.parametrize("backend", ["numba", "jax"])
+@pytest.mark.parametrize("rate", [0.05, 3, 40, 1e7])
+def test_poisson_replicates_follow_the_poisson_law(rate, backend):
+    """Fails by chance once in 10,000 for each case."""
+    rng = np.random.default_rng(1)
+    estimates = Estimates.of(rng.random((1, 2000, 3)), 4 / 3 * rate * rng.random((1, 30, 3)))
+    estimator = Estimator(as_family("poisson"), None, 0, 0.01, backend)
+    X = estimator.simulate([rng], estimates).matrix().toarray()
+    law = stats.poisson(estimates.loadings[0] @ estimates.factors[0].T)
+    uniforms = law.cdf(X - 1) + rng.random(X.shape) * (law.cdf(X) - law.cdf(X - 1))
+    assert stats.kstest(uniforms.ravel(), "uniform").pvalue > 1e-4
+
+
+@pytest.mark.parametrize("rate", [0.2, 5])
+def test_negative_binomial_replicates_follow_their_law(rate):
+    """Both the sparse and the dense sampler. Fails by chance once in 10,000 for each."""
+    rng = np.random.default_rng(2)
+    estimates = Estimates.of(rng.random((1, 3000, 2)), 2 * rate * rng.random((1, 40, 2)))
+    estimates.row_dispersions[:] = 4
+    X = as_family("negative_binomial").simulate(rng, estimates).matrix().toarray()
+    law = stats.nbinom(0.25, 1 / (1 + 4 * estimates.loadings[0] @ estimates.factors[0].T))
+    uniforms = law.cdf(X - 1) + rng.random(X.shape) * law.pmf(X)
+    assert stats.kstest(uniforms.ravel(), "uniform").pvalue > 1e-4

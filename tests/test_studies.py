@@ -1,0 +1,81 @@
+"""Quick versions of the studies in benchmarks/. Each bound fails by chance about once in 1,000."""
+
+import argparse
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks import diagnosis, families, fixed_topics, groups, level, paper, power, study
+
+
+def trials(module, cell, n):
+    return pd.DataFrame([module.trial(cell, index, None) for index in range(n)])
+
+
+@pytest.mark.parametrize("cell", ["poisson/10x16", "multinomial/31x20", "poisson/100x200"])
+def test_level(cell):
+    runs = trials(level, cell, 20)
+    assert (runs["dispersion_p_value"] <= 0.05).sum() <= 5
+    assert runs["dispersion_p_value"].notna().all() and runs["unconverged"].sum() == 0
+    assert abs(runs["dispersion_z"].mean()) < 0.8 and runs["dispersion_z"].std() < 1.6
+
+
+@pytest.mark.parametrize("cell", power.TARGETS)
+def test_power(cell):
+    assert trials(power, cell, 5)["rejected"].sum() >= 3
+
+
+def test_effect_recovers_the_dispersion():
+    assert trials(power, "effect/0.5", 2)["effect"].mean() == pytest.approx(0.5, rel=0.2)
+
+
+def test_the_paper():
+    assert 1.3 < trials(paper, "noise/poisson", 4)["l"].mean() < 2.8
+    zeros = trials(paper, "noise/zero_inflated", 2)
+    assert (zeros["seto2017"] == 0).all() and zeros["l"].mean() > 200
+    others = paper.trial("others/100x200", 0, None)
+    assert others["single, kl"] <= 0.1 and others["chi-square"] > 0.999
+
+
+def test_groups():
+    planted = groups.trial("planted structure", 0, None)
+    assert planted["rejected"] and planted["top five planted"] >= 0.6
+    assert trials(groups, "groups differ in topic use", 10)["rejected"].sum() <= 3
+
+
+def test_diagnosis():
+    run = diagnosis.trial("bad_docs", 0, None)
+    assert run["cause"] == "a few bad documents" and run["doc_found"] >= 16
+
+
+@pytest.mark.parametrize(
+    "family", ["negative_binomial", "negative_binomial:term", "gaussian", "tweedie:1.5"]
+)
+def test_families_pass_their_own_data(family):
+    assert abs(trials(families, f"own/{family}", 5)["z"].mean()) < 1.6
+
+
+def test_the_negative_binomial_rejects_excess_zeros():
+    assert families.trial("zeros/negative_binomial", 0, None)["z"] > 10
+
+
+@pytest.mark.parametrize("total", [10, 10_000])
+def test_one_tumour_holds_the_level(total):
+    runs = trials(fixed_topics, f"alone/{total}", 12)
+    assert runs[["row rejected", "whole rejected"]].sum().max() <= 4
+
+
+def squared(cell, index, folder):
+    return {"square": np.int64(index**2)}
+
+
+def test_a_study_resumes_after_a_cut_line(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.environ", dict(os.environ))
+    args = argparse.Namespace(out=tmp_path, data=None, workers=1, share=1, only="")
+    (tmp_path / "demo.jsonl").write_text(
+        '{"cell": "a", "index": 0, "square": -1}\n{"cell": "a", "ind'
+    )
+    assert study.run("demo", squared, {"a": 3}, args)["square"].tolist() == [-1, 1, 4]
+    assert len((tmp_path / "demo.jsonl").read_text().splitlines()) == 3
