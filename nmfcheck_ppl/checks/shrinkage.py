@@ -15,7 +15,7 @@ import numpy as np
 from ..models.estimates import Estimates
 
 _MARGIN = 0.7  # about two standard deviations of the strength of pure noise
-_POWER, _WEAKEST_POWER = 1.25, 3.0
+_POWER, _WEAKEST_POWER = 0.6, 3.0  # the second is reached in large matrices
 _SMALL, _LARGE = 12, 36  # sqrt(n m)
 _IN_USE = 1e-3  # the share of a row or column from which a topic is off the boundary
 _EMPTY = 1e-3  # a row or column that expects fewer counts

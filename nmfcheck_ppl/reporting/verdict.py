@@ -230,7 +230,7 @@ def _table(groups: Groups, bayesian: Findings) -> pd.DataFrame:
     if bayesian.predictive is not None:
         floor = 2 / (groups["predictive"].sizes["replicate"] + 1)
         table = bayesian.predictive.rename(columns={"replicate_mean": "null_mean"})
-        parts["predictive"] = table.assign(floor=floor, note="")
+        parts["predictive"] = table.assign(floor=floor, note=table["withheld"])
     if "group_test" in groups:
         test = groups["group_test"]
         row = (
