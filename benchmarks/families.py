@@ -13,12 +13,12 @@ from . import cases, study
 K, N_OUTER = 3, 39
 FAMILIES = ["poisson", "negative_binomial", "gaussian", "tweedie:1.5", "gamma"]
 SIZES = {
-    **{f"own/{family}": 300 for family in FAMILIES[1:]},
+    **{f"own/{family}": 200 for family in FAMILIES[1:]},
     "own/negative_binomial:term": 100,
     "own/negative_binomial:doc": 100,
     "sparse/negative_binomial": 100,
     "zeros/negative_binomial": 30,
-    **{f"compare/{family}": 40 for family in FAMILIES},
+    **{f"compare/{family}": 30 for family in FAMILIES},
 }
 
 

@@ -20,9 +20,9 @@ FAULTS = {  # the name of each fault's strength, and its values
 }
 TARGETS = ["negative_binomial/0.1", "zero_inflation/0.1", "too_few_topics/1.0"]
 SIZES = {
-    **{f"{fault}/{value}": 50 for fault, (_, values) in FAULTS.items() for value in values},
-    **dict.fromkeys(TARGETS, 250),
-    **{f"effect/{value}": 20 for value in (0.05, 0.1, 0.5, 1.0)},
+    **{f"{fault}/{value}": 40 for fault, (_, values) in FAULTS.items() for value in values},
+    **dict.fromkeys(TARGETS, 200),
+    **{f"effect/{value}": 15 for value in (0.05, 0.1, 0.5, 1.0)},
 }
 
 

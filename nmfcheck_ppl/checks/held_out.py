@@ -1,14 +1,15 @@
 """Score a number of topics on cells that the fit has not seen."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+from scipy.optimize import linear_sum_assignment, minimize_scalar
 from scipy.spatial.distance import cdist
 
+from ..fitting.dispersion import Folds
 from ..fitting.fitted import Fitted
-from ..fitting.search import search, settle_dispersions
+from ..fitting.search import search
 from ..fitting.subject import Subject
 from ..kernels.stack import Stack
 from ..models.estimates import Estimates
@@ -19,6 +20,7 @@ from ..runtime.threads import serial_blas, thread_map
 
 N_FOLDS = 5
 _N_STARTS, _TOL = 3, 0.03
+_TUNING_CELLS = 100_000
 _SMOOTHING = 0.01  # the share of each rate that is taken from independence
 
 
@@ -34,30 +36,36 @@ def held_out(subject: Subject, seed: int) -> HeldOut:
     overdispersion into the training part, and favour too many topics.
     """
     stack, k = subject.data.stack, subject.fit.k
-    estimator, scorer, dispersions = subject.estimator(_TOL), subject.fit.family, subject.estimates
+    estimator, scorer = subject.estimator(_TOL), subject.fit.family
     if isinstance(scorer, Poisson):
         # A Poisson score would be ruled by the few wildest cells of overdispersed counts.
-        scorer = NegativeBinomial()
-        dispersions = settle_dispersions(replace(estimator, family=scorer), stack, dispersions)
-        estimator = replace(estimator, family=Poisson())
+        estimator, scorer = replace(estimator, family=Poisson()), NegativeBinomial()
     if scorer.support == "counts":
         estimator = replace(estimator, prior=Prior())  # minimum KL would rule out unseen pairs
     rng = stream(seed, "folds")
     rows, columns = (_deal(totals[0], rng) for totals in (stack.row_totals, stack.column_totals))
 
-    def one_fold(turn: int) -> tuple[np.ndarray, np.ndarray]:
+    def one_fold(turn: int) -> tuple[Folds, Estimates]:
         folds = (rows + turn) % N_FOLDS, columns
         training = stack.keep(np.repeat(folds[0], stack.row_nonzeros[0]) != columns[stack.indices])
         fixed, starts = np.empty((len(columns), 0)), stream(seed, "held-out starts", k, turn)
         batch = folds[0][None], folds[1][None]
         found = search(estimator, training, k, fixed, _N_STARTS, starts, folds=batch, shake=False)
-        estimates = _smoothed(Estimates(*found.estimates[:2], *dispersions[2:]))
-        return _score(stack, estimates, scorer, folds), found.estimates.factors[0]
+        return folds, found.estimates
+
+    def scores(log_factor: float, fits: list[tuple[Folds, Estimates]], docs: np.ndarray) -> Any:
+        return sum(_score(stack, _smoothed(e, log_factor), scorer, f, docs) for f, e in fits)
 
     with serial_blas():
-        scores, factors = zip(*thread_map(one_fold, range(N_FOLDS)), strict=True)
+        fits = thread_map(one_fold, range(N_FOLDS))
+        # Predictions err by more than fitted values, so the score has a dispersion of its own.
+        sample = rng.random(len(rows)) < max(_TUNING_CELLS / np.prod(stack.shape), 30 / len(rows))
+        best = minimize_scalar(
+            lambda x: -scores(x, fits, sample).sum(), bounds=(-12, 8), options={"xatol": 0.1}
+        )
+        log_likelihoods = scores(best.x, fits, np.ones(len(rows), bool))
     whole = subject.estimates.factors[0]
-    return HeldOut(np.sum(scores, axis=0), np.mean([_least_similar(whole, f) for f in factors]))
+    return HeldOut(log_likelihoods, np.mean([_least_similar(whole, e.factors[0]) for _, e in fits]))
 
 
 def _deal(totals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -68,24 +76,25 @@ def _deal(totals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return folds
 
 
-def _smoothed(estimates: Estimates) -> Estimates:
-    """Add a faint topic, so that a row or column with no training counts has a rate."""
+def _smoothed(estimates: Estimates, log_factor: float) -> Estimates:
+    """Add a faint topic, so that every cell has a rate; and multiply the dispersion."""
     sizes = estimates.sizes
     shares = np.einsum("btk,bdk->bt", estimates.factors, estimates.loadings, optimize=True)
     shares = (shares + shares.mean()) / (2 * shares.sum())
     loadings = np.dstack(
         [(1 - _SMOOTHING) * estimates.loadings, _SMOOTHING * (sizes + sizes.mean()) / 2]
     )
-    return estimates._replace(loadings=loadings, factors=np.dstack([estimates.factors, shares]))
+    factors, by_row = np.dstack([estimates.factors, shares]), estimates.row_dispersions
+    return Estimates(loadings, factors, np.exp(log_factor) * by_row, estimates.column_dispersions)
 
 
 def _score(
-    stack: Stack, estimates: Estimates, family: Family, folds: tuple[np.ndarray, np.ndarray]
+    stack: Stack, estimates: Estimates, family: Family, folds: Folds, docs: np.ndarray
 ) -> np.ndarray:
-    """The masked cells form one block for each fold."""
+    """The chosen documents' masked cells, which form one block for each fold."""
     scores, matrix = np.zeros(stack.shape[1]), stack.view()
     for fold in range(N_FOLDS):
-        rows, columns = folds[0] == fold, folds[1] == fold
+        rows, columns = docs & (folds[0] == fold), folds[1] == fold
         if rows.any() and columns.any():
             block, part = Stack.of(matrix[rows][:, columns]), estimates.select(rows, columns)
             scores[rows] = Fitted(block, part, family).log_likelihoods()[0]

@@ -43,6 +43,9 @@ def estimate_dispersions(fitted: Fitted, n_fixed: int, folds: Folds | None = Non
     weights, information, pearsons = sums[axis]
     information = np.maximum(information * kept, 1e-300)
     own = estimates[2 + axis] + (pearsons - kept * weights) / information
+    # Weigh rows or columns as at the mean dispersion, or the least dispersed would rule the mean.
+    typical = sums[axis][1] / np.maximum(weights, 1e-300)
+    information /= np.maximum(1 + (present[:, None] - estimates[2 + axis]) * typical, 1e-3) ** 2
     mean = np.clip(np.average(own, axis=1, weights=information), SMALLEST, _LARGEST)[:, None]
     if family.by != "shared":
         mean = np.clip(_shrink(own, information, mean), mean / 20, _LARGEST)

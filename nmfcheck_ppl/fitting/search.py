@@ -58,7 +58,7 @@ def search(
             ).estimates
         if isinstance(estimator.family, NegativeBinomial):
             # Objectives compare only at one dispersion.
-            dispersions = dispersions or settle_dispersions(trial, counts, starts.take([0]), folds)
+            dispersions = dispersions or _settle_dispersions(trial, counts, starts.take([0]), folds)
             starts = Estimates(*starts[:2], *dispersions.take([0] * n_runs)[2:])
         heat = trial.descend(counts, starts, em_steps=4, max_iterations=_HEAT_ITERATIONS, **options)
         leaders += [heat.run(i) for i in range(n_runs)]
@@ -98,18 +98,18 @@ def converge(
     """Fit one matrix from one start, whose dispersions may be far off."""
     if isinstance(estimator.family, NegativeBinomial):
         for _ in range(2):
-            start = settle_dispersions(estimator, counts, start, folds)
+            start = _settle_dispersions(estimator, counts, start, folds)
             start = estimator.descend(
                 counts, start, folds=folds, max_iterations=_HEAT_ITERATIONS
             ).estimates
     solution = estimator.descend(counts, start, folds=folds, **options)
     if estimator.family.has_dispersion:
-        estimates = settle_dispersions(estimator, counts, solution.estimates, folds)
+        estimates = _settle_dispersions(estimator, counts, solution.estimates, folds)
         solution = solution._replace(estimates=estimates)
     return solution
 
 
-def settle_dispersions(
+def _settle_dispersions(
     estimator: Estimator, counts: Stack, estimates: Estimates, folds: Folds | None = None
 ) -> Estimates:
     """Iterate the dispersions to their estimate at the given rates."""
