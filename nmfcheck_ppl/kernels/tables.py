@@ -36,7 +36,8 @@ def deal_tokens(rng: np.random.Generator, by_doc: np.ndarray, by_term: np.ndarra
     if by_doc.sum() > TOKENS_PER_CELL * n_docs * n_terms:
         tables = (random_table(rng, *margins) for margins in zip(by_doc.T, by_term.T, strict=True))
         return Stack.of(sparse.csr_array(sum(tables)))
-    return Stack(*_deal(rng, by_doc, by_term), (1, n_docs, n_terms))
+    indptr, indices, values = _deal(rng, by_doc, by_term)
+    return Stack(indptr, indices, values, (1, n_docs, n_terms))
 
 
 @kernel

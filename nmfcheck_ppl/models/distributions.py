@@ -23,7 +23,7 @@ def observed(counts: Any) -> Any:
     if cells.nnz > cells.shape[0] * cells.shape[1] / 4:
         return cells.toarray()
     with jax.ensure_compile_time_eval():
-        return BCOO((cells.data, np.column_stack(cells.coords)), shape=cells.shape)
+        return BCOO((jnp.asarray(cells.data), jnp.column_stack(cells.coords)), shape=cells.shape)
 
 
 def generator_of(key_data: Any) -> np.random.Generator:

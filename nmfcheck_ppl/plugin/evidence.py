@@ -83,7 +83,8 @@ def _compiled(function: Callable[..., Any], program: Program) -> Callable[..., A
 
 
 def _point(shape: tuple[int, int], sites: dict[str, Any], law: Any) -> Point:
-    return Point(sites, *(jnp.broadcast_to(moment, shape) for moment in (law.mean, law.variance)))
+    moments: list[Any] = [jnp.broadcast_to(moment, shape) for moment in (law.mean, law.variance)]
+    return Point(sites, *moments)
 
 
 def _law(shape: tuple[int, int], sites: dict[str, Any], law: Any) -> tuple[Any, jax.Array]:

@@ -61,7 +61,7 @@ def _gradient(program: Program) -> Callable[..., Any]:
 def _solver(program: Program) -> Callable[..., Any]:
     lbfgs = optax.lbfgs()
 
-    def solve(counts: jax.Array, start: jax.Array, gain: jax.Array, scales: jax.Array) -> Modes:
+    def solve(counts: jax.Array, start: jax.Array, gain: jax.Array, scales: jax.Array) -> Any:
         def objective(shift: jax.Array) -> jax.Array:
             value = program.potential(start + scales * shift, counts)
             return jnp.where(jnp.isnan(value), jnp.inf, value)
@@ -84,6 +84,6 @@ def _solver(program: Program) -> Callable[..., Any]:
         shift, state, value, gradient, _ = jax.lax.while_loop(go_on, step, first)
         converged = jnp.isfinite(value) & (gradient @ gradient / 2 <= gain)
         iterations = optax.tree.get(state, "count")
-        return Modes(start + scales * shift, value, gradient, converged, iterations)
+        return start + scales * shift, value, gradient, converged, iterations
 
     return in_float64(jax.vmap(solve, in_axes=(0, 0, 0, None)))
