@@ -39,7 +39,7 @@ def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
     fit = nc.fit(counts, truth.k - (cell == "one_topic_short"), seed=index, progress=False)
     options: dict[str, Any] = {"fit": fit, "seed": index, "progress": False}
     direct = nc.compare_groups(counts, by=labels, **options)
-    idata = nc.bootstrap(counts, idata=direct, **options)
+    idata = nc.bootstrap(counts, idata=direct, n_outer=99, **options)
     causes = diagnose(idata, 0.05)
     result: dict[str, Any] = {"cause": causes[0].name if causes else ""}
     for name, by in (("term", "term"), ("doc", "doc"), ("group", rng.integers(10, size=500))):

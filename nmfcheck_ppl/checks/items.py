@@ -9,7 +9,7 @@ from scipy.stats import false_discovery_control
 from ..fitting.fitted import Evidence, Fitted
 from ..fitting.trimmed import Trimmed
 from ..results.netcdf import attributes, storable
-from .excess import excess_of
+from .excess import Excess, excess_of
 from .pvalues import correction_noise
 from .replicates import Tally
 from .statistics import Statistic
@@ -65,12 +65,13 @@ def item_group(observed: Evidence, tally: Tally, data: Trimmed) -> xr.Dataset:
         tested = "row_deviance" if axis == 0 and "row_deviance_pool" in tally else name
         z, null = _standardise(FIXED_MEASURES[tested](observed)[0], tally, tested)
         p_value = _pooled_p_values(z, null, totals[axis])
+        weights = _weights(own) if tested == name else 1
         columns = {
             "excess": (own.score[0] - 2 * outer + inner) * scale,
             "size": own.size[0],
             "z": z,
             "p_value": p_value,
-            "q_value": false_discovery_control(p_value),
+            "q_value": false_discovery_control(np.minimum(p_value / weights, 1)),
         }
         for column, values in columns.items():
             variables[f"{name}_{column}"] = name, data.frame.restore(values, axis, np.nan)
@@ -106,6 +107,13 @@ def _standardise(values: np.ndarray, tally: Tally, name: str) -> tuple[np.ndarra
     centred = tally[f"{name}_pool"] - outer
     others = (spread**2 * (n - 1) - centred**2 * n / (n - 1)) / max(n - 2, 1)
     return z, centred * (n / (n - 1)) / np.sqrt(np.maximum(others, floor**2))
+
+
+def _weights(own: Excess) -> np.ndarray:
+    """Spend the false discoveries on items that have the counts to show a misfit. The mean is 1."""
+    z_of_unit_effect = own.size[0] / np.sqrt(np.maximum(own.variance[0], 1e-12))
+    weights = np.clip(z_of_unit_effect / 4, 0.25, 1) ** 2
+    return weights / weights.mean()
 
 
 def _pooled_p_values(z: np.ndarray, null: np.ndarray, totals: np.ndarray) -> np.ndarray:
