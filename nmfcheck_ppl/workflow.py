@@ -8,7 +8,8 @@ import xarray as xr
 
 from .checks.bootstrap import uses_own_model
 from .checks.examine import examine_own_model, examine_subject
-from .checks.group_test import group_test, labels_and_blocks
+from .checks.group_test import group_test
+from .checks.groupings import read_groupings
 from .checks.mimno_blei import mimno_blei_groups
 from .checks.predictive import predictive_groups
 from .checks.settings import Method, Settings
@@ -90,17 +91,15 @@ def check(
     )
     Schedule.checked(chains, draws, warmup)
     one_of(sampler, "sampler", SAMPLERS)
-    if block is not None and group_by is None:
-        raise ValueError("block says which labels to shuffle together, so it needs group_by.")
     run: dict[str, Any] = {"seed": settings.seed, "progress": progress}
     schedule: dict[str, Any] = {"chains": chains, "draws": draws, "warmup": warmup}
     groups: dict[str, xr.Dataset]
 
     if uses_own_model(model, model_kwargs, init, k, fit, family, prior, fixed_factors):
-        if group_by is not None or sampler not in ("auto", "nuts"):
+        if group_by is not None or block is not None or sampler not in ("auto", "nuts"):
             raise ValueError(
                 "Your own model is sampled by NUTS and has no topics to compare by group, so leave "
-                "out sampler and group_by. misfit(idata, by=...) ranks its groups."
+                "out sampler, group_by and block. misfit(idata, by=...) ranks its groups."
             )
         from .plugin.model import fit_own_model  # NumPyro is slow to import
         from .plugin.posterior import own_model_groups
@@ -113,15 +112,15 @@ def check(
 
     family = family_of(family, fit)
     counts = as_counts(X, support=family.support)
-    if group_by is not None:
-        labels_and_blocks(counts, group_by, block)  # refuse bad labels before the work
+    if len(read_groupings(counts, group_by, block)) > 1:  # this refuses bad labels before the work
+        raise ValueError("check() takes one grouping. mimno_blei() takes several.")
     subject = prepare(
         counts, k, fit=fit, family=family, prior=prior, fixed_factors=fixed_factors,
         backend=backend, **run,
     )  # fmt: skip
     groups = examine_subject(subject, settings, statistics, tol, backend)
-    if group_by is not None:
-        groups["group_test"] = group_test(subject, group_by, block, settings.seed)
+    for grouping in read_groupings(counts, group_by, block, subject.data.frame.docs).values():
+        groups["group_test"] = group_test(subject, grouping, settings.seed)
     if posterior and family.support == "counts":
         groups |= posterior_groups(subject, sampler=sampler, **schedule, **run)
         states = groups["posterior_states"]

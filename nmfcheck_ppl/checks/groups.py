@@ -16,7 +16,8 @@ from ..runtime.progress import progress_bar
 from ..runtime.seeds import as_seed, stream
 from .bootstrap import bootstrap
 from .examine import NothingToTest
-from .group_test import group_test, labels_and_blocks
+from .group_test import group_test
+from .groupings import Grouping
 
 WHOLE = "(all)"
 _MOST_GROUPS = 200
@@ -45,7 +46,7 @@ def compare_groups(
         A column of the metadata, or each document's group.
     block : str, Series or array_like, optional
         The clusters that documents come in, such as speeches or donors. Blocks that lie within
-        groups are shuffled whole; if they span groups, labels are shuffled within each.
+        groups are shuffled whole; if most span groups, labels are shuffled within each.
 
     Returns
     -------
@@ -54,9 +55,10 @@ def compare_groups(
     """
     seed = as_seed(seed)
     counts = as_counts(X, support=family_of(family, fit).support)
-    labels_and_blocks(counts, by, block)
+    Grouping.of(counts, by, block)  # refuse bad labels before the work
     subject = prepare(counts, k, fit=fit, family=family, seed=seed, progress=progress)
-    groups = {"group_test": group_test(subject, by, block, seed), "fit": subject.fit.to_dataset()}
+    grouping = Grouping.of(counts, by, block, subject.data.frame.docs)
+    groups = {"group_test": group_test(subject, grouping, seed), "fit": subject.fit.to_dataset()}
     return with_groups(None, groups)
 
 
@@ -96,8 +98,8 @@ def check_groups(
     """
     seed, n_repeats = as_seed(seed), whole_number(n_repeats, "n_repeats", 1)
     counts = as_counts(X, support=as_family(family).support)
-    labels, _ = labels_and_blocks(counts, by, block)
-    whole_number(labels.nunique(), "The number of groups", 2, _MOST_GROUPS)
+    labels = counts.grouping(by)
+    whole_number(labels.nunique(), "The number of groups", 1, _MOST_GROUPS)
     direct = compare_groups(
         counts, k, by=by, block=block, family=family, seed=seed, progress=progress
     )["group_test"]

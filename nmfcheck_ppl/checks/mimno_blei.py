@@ -1,15 +1,14 @@
 """`mimno_blei`: within a topic, do its terms depend on the document, or on a group?"""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from ..data.counts import Counts, as_counts
+from ..data.counts import as_counts
 from ..fitting.fit import Fit
 from ..fitting.subject import Subject
 from ..posterior import gibbs
@@ -21,7 +20,7 @@ from ..runtime.arguments import whole_number
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import as_seed, stream
 from ..runtime.threads import serial_blas, thread_map
-from .group_test import labels_and_blocks
+from .groupings import Grouping, read_groupings
 from .mimno_blei_tables import information, merge_rows, permuted_information, topic_tables
 
 _SHORT_CHAIN = 200  # sweeps from a fit, which is sharper than any posterior state
@@ -90,7 +89,7 @@ def mimno_blei_groups(
     data, fit = subject.data, subject.fit
     n_top = min(whole_number(n_top, "n_top", 1), data.stack.shape[2])
     n = whole_number(n_replicates, "n_replicates", 2)
-    groupings = read_groupings(data.counts, data.frame.docs, group_by, block)
+    groupings = read_groupings(data.counts, group_by, block, data.frame.docs)
     rng = stream(seed, "mimno-blei")
     if states is None:
         target, _ = choose_target(subject, seed)
@@ -147,44 +146,6 @@ def mimno_blei_groups(
         result = result.assign(_variables(values[1::2], ("grouping",), "group_", ""))
         result = result.assign(_variables(values[2::2], ("grouping",), "group_", "_shuffled"))
     return {"mimno_blei": result}
-
-
-class Grouping(NamedTuple):
-    """A unit is a block's documents in one group. Units swap labels within a stratum."""
-
-    units: np.ndarray  # of each document
-    labels: np.ndarray  # of each unit
-    strata: np.ndarray  # of each unit, in ascending order
-
-    @classmethod
-    def of(cls, labels: pd.Series, blocks: pd.Series) -> "Grouping":
-        codes = [pd.factorize(column)[0] for column in (blocks, labels)]
-        (of_block, of_group), units = np.unique(codes, axis=1, return_inverse=True)
-        spans_groups = len(of_block) > of_block.max() + 1
-        return cls(units, of_group.astype(np.int32), of_block * spans_groups)
-
-    def shuffled(self, rng: np.random.Generator) -> np.ndarray:
-        return self.labels[np.lexsort([rng.random(len(self.strata)), self.strata])]
-
-
-def read_groupings(
-    counts: Counts, docs: np.ndarray, group_by: Any, block: Any
-) -> dict[str, Grouping]:
-    """The groupings of the documents in the mask `docs`, by name."""
-    if group_by is None:
-        if block is not None:
-            raise ValueError("block says which labels to shuffle together, so it needs group_by.")
-        return {}
-    if isinstance(group_by, Mapping):
-        columns = {str(name): counts.grouping(by) for name, by in group_by.items()}
-    else:
-        names = group_by if isinstance(group_by, list | tuple) else [None]
-        are_names = all(isinstance(name, str) and name in counts.metadata for name in names)
-        columns = {c.name: c for c in map(counts.grouping, names if are_names else [group_by])}
-    return {
-        name: Grouping.of(*(part[docs] for part in labels_and_blocks(counts, column, block)))
-        for name, column in columns.items()
-    }
 
 
 def _comparisons(

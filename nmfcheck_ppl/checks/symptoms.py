@@ -121,7 +121,7 @@ def _structure(residuals: np.ndarray, rng: np.random.Generator) -> float:
 
 
 def _leading_direction(matrix: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    direction: np.ndarray = rng.standard_normal(matrix.shape[1]).astype(np.float32)
+    direction: np.ndarray = rng.standard_normal(matrix.shape[1:], np.float32)
     for _ in range(30):
         direction = (matrix @ direction) @ matrix
         direction /= np.linalg.norm(direction) + 1e-30
