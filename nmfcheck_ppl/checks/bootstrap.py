@@ -5,7 +5,7 @@ replicates.py holds the algorithm, and pvalues.py its last step.
 
 import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..fitting.api import Backend
 from ..fitting.fit import Fit
@@ -16,9 +16,6 @@ from ..results.inference_data import InferenceData, groups_of, with_groups
 from .examine import examine_own_model, examine_subject
 from .settings import Method, Settings
 from .statistics import Choices
-
-if TYPE_CHECKING:
-    pass
 
 
 def bootstrap(

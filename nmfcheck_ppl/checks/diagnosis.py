@@ -129,7 +129,7 @@ def _noise(test: xr.Dataset, family: str, k: int) -> Cause:
 
 
 def _group_structure(groups: dict[str, xr.Dataset], alpha: float) -> list[Cause]:
-    test, k = groups["group_test"], groups["fit"].sizes["topic"]
+    test, k = groups["group_test"], groups["fit"].sizes["topic"] if "fit" in groups else "k"
     if test["p_value"] > alpha:
         return []
     name = test.attrs["grouping"]

@@ -2,16 +2,13 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from ..runtime.arguments import one_of, proportion, whole_number
 from ..runtime.checkpoint import Checkpoint
 from ..runtime.seeds import as_seed
 from ..runtime.tasks import n_workers
 from .pvalues import METHODS
-
-if TYPE_CHECKING:
-    pass
 
 Method = Literal["bias_corrected", "prepivot", "seto2017"]
 _DEFAULT_SIZES = {"bias_corrected": (199, 1), "prepivot": (199, 49), "seto2017": (25, 25)}
