@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..kernels.cells import GAUSSIAN, POISSON, cell
+from ..kernels.cells import GAUSSIAN, POISSON, cell, empty_cell
 from ..kernels.newton import FLOOR, LOWEST_SHARE, MAX_STRETCH, RATE_FLOOR, SWEEPS, Pull
 from ..kernels.stack import Stack
 from .device_sampling import DeviceStack
@@ -85,11 +85,9 @@ class DensePass:
         counts = problem.counts.mT if axis else problem.counts
         losses, slopes, weights = cell(form.kind, counts, rates, shapes)
         linear = (pull.row_rates[:, :, None] + pull.topic_rates[:, None, :]).astype(self.dtype)
-        if form.kind == POISSON:
-            losses += rates
-            linear += seen.astype(self.dtype) @ other
-        elif form.kind == GAUSSIAN:
-            losses, slopes, weights = losses + rates**2 / 2, slopes + rates, weights + 1
+        empty_losses, empty_slopes = empty_cell(form.kind, rates, shapes)
+        losses, weights = losses + empty_losses, weights + (form.kind == GAUSSIAN)
+        linear += (empty_slopes * seen) @ other
         barrier = pull.pseudo_counts[:, :, None].astype(self.dtype) / jnp.maximum(own, floor)
         up = barrier - (slopes * seen) @ other
         first_free = form.n_fixed if axis else 0

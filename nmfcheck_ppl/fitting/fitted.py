@@ -57,15 +57,21 @@ class Fitted:
         if kind == cells.POISSON:
             logs = log_ratio_sums(counts.indptr, counts.indices, counts.values, *self.estimates[:2])
             return 2 * (logs - counts.row_totals + self.estimates.sizes)
+        if kind == cells.GAUSSIAN:  # residuals keep the digits that the two parts would cancel
+            return counts.sum_by_row(self.all_cells(), lambda b: (b.counts - b.rates) ** 2)
 
-        def half_deviance(block: Cells) -> np.ndarray:
-            if kind == cells.GAUSSIAN:
-                return (block.counts - block.rates) ** 2 / 2
+        def rates_and_shapes(block: Cells) -> tuple[np.ndarray, np.ndarray | float]:
             family = self.family
-            shape = family.power if isinstance(family, Tweedie) else self.dispersions(block)
-            return cells.cell(kind, block.counts, np.maximum(block.rates, 1e-100), shape)[0]
+            shapes = family.power if isinstance(family, Tweedie) else self.dispersions(block)
+            return np.maximum(block.rates, 1e-100), shapes
 
-        return 2 * counts.sum_by_row(self.all_cells(), half_deviance)
+        empty = counts.sum_by_row(
+            self.all_cells(), lambda b: cells.empty_cell(kind, *rates_and_shapes(b))[0]
+        )
+        added = counts.sum_by_row(
+            self.nonzero_cells(), lambda b: cells.cell(kind, b.counts, *rates_and_shapes(b))[0]
+        )
+        return 2 * (empty + added)
 
     def log_likelihoods(self) -> np.ndarray:
         """Each row's log-likelihood, with all its constants: (member, doc)."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .cells import GAUSSIAN, POISSON, cell, visits_zeros
+from .cells import GAMMA, GAUSSIAN, POISSON, cell, empty_cell, visits_zeros
 from .compile import kernel
 from .lanes import WIDTH as W
 from .lanes import differs, fill, gather, load, maximum, sqrt, store
@@ -74,7 +74,6 @@ def update_rows(
     linear, trial = np.zeros(padded * W, dtype), np.zeros(2 * padded * W, dtype)
     hessian = np.zeros(padded * padded * W, dtype)
     scratch = np.zeros(CHUNK * (padded + 2) * W, dtype)
-    dense = np.zeros((n_other + 1) * W if visits_zeros(kind) else 0, dtype)
     shapes, folds, pseudo = np.ones(W, dtype), np.zeros(W, dtype), np.zeros(W, dtype)
     for i in range(len(members)):
         _tabulate(other[i], other_side.folds[i], kind, table, moments)
@@ -103,9 +102,14 @@ def update_rows(
                 if rows[lane] < n_rows:
                     loss += closed_form / 2 if kind == GAUSSIAN else closed_form
             span = bands.starts[member * n_bands + band], bands.starts[member * n_bands + band + 1]
-            losses[i, band] = loss + _visit(
-                bands, span, table, dense, other_side, i, shapes, folds, current, k, kind, em,
-                floors[1], scratch, gradient, hessian,
+            if visits_zeros(kind):
+                loss += _visit_all(
+                    table, other_side, i, shapes, folds, current, k, kind, floors[1], scratch,
+                    linear,
+                )  # fmt: skip
+            losses[i, band] = loss + _visit_stored(
+                bands, span, table, other_side.shapes[i], shapes, current, k, kind, em, floors[1],
+                scratch, gradient, hessian,
             )  # fmt: skip
             if em:
                 _em_step(current, gradient, linear, pseudo, k, first_free, floors[0], trial)
@@ -146,15 +150,57 @@ def _tabulate(
 
 
 @kernel
-def _visit(
-    bands: Bands,
-    span: tuple[int, int],
+def _visit_all(
     table: np.ndarray,
-    dense: np.ndarray,
     other_side: Side,
     i: int,
     shapes: np.ndarray,
     folds: np.ndarray,
+    current: np.ndarray,
+    k: int,
+    kind: int,
+    rate_floor: float,
+    scratch: np.ndarray,
+    linear: np.ndarray,
+) -> float:
+    """Add every cell of a band, as if it were empty, to the linear term; return their loss."""
+    n_other, loss = table.shape[1] - 1, 0.0
+    for first in range(0, n_other, CHUNK):
+        size = min(CHUNK, n_other - first)
+        scratch[: size * W] = 0
+        for a in range(0, k, 4):
+            topics = table[a // W].reshape(-1)[first * W + a % W :]
+            c0, c1 = load(current, a * W), load(current, (a + 1) * W)
+            c2, c3 = load(current, (a + 2) * W), load(current, (a + 3) * W)
+            for at in range(0, size * W, W):
+                f0, f1, f2, f3 = _four_at(topics, at)
+                store(scratch, at, load(scratch, at) + c0 * f0 + c1 * f1 + c2 * f2 + c3 * f3)
+        chunk_loss = fill(scratch, 0)
+        for j in range(size):
+            column = np.uintp(first + j)
+            shape = load(shapes, 0) * other_side.shapes[i, column]
+            seen = differs(load(folds, 0), other_side.folds[i, column])
+            term, slope = empty_cell(kind, maximum(load(scratch, j * W), rate_floor), shape)
+            chunk_loss += term * seen
+            store(scratch, j * W, slope * seen)
+        for a in range(0, k, 4):
+            topics = table[a // W].reshape(-1)[first * W + a % W :]
+            s0, s1, s2, s3 = _zero_four(scratch)
+            for at in range(0, size * W, W):
+                slope, (f0, f1, f2, f3) = load(scratch, at), _four_at(topics, at)
+                s0, s1, s2, s3 = s0 + slope * f0, s1 + slope * f1, s2 + slope * f2, s3 + slope * f3
+            _store_four((s0, s1, s2, s3), linear, a * W)
+        loss += _sum_of_lanes(chunk_loss, scratch)
+    return loss
+
+
+@kernel
+def _visit_stored(
+    bands: Bands,
+    span: tuple[int, int],
+    table: np.ndarray,
+    other_shapes: np.ndarray,
+    shapes: np.ndarray,
     current: np.ndarray,
     k: int,
     kind: int,
@@ -164,53 +210,60 @@ def _visit(
     gradient: np.ndarray,
     hessian: np.ndarray,
 ) -> float:
-    """Add a band's cells to its gradient and Hessian, and return their loss.
+    """Add what a band's counts give to its gradient and Hessian, and return their loss.
 
     Each entry of the panel holds the other side's topics, then the cell's slope and its weight.
     """
     padded = len(table) * W
     stride = (padded + 2) * W
     length = (span[1] - span[0]) // W
-    if visits_zeros(kind):
-        dense[:] = 0
-        for at in range(span[0], span[1]):
-            dense[bands.indices[at] * W + at % W] = bands.values[at]
-        length = table.shape[1] - 1
     loss = 0.0
     for first in range(0, length, CHUNK):
-        size = min(CHUNK, length - first)
+        size, start = min(CHUNK, length - first), span[0] + first * W
         for block in range(len(table)):
             topics = table[block]
             for j in range(size):
-                position = j * stride + block * W * W
-                if visits_zeros(kind):
-                    for a in range(W):
-                        store(scratch, position + a * W, fill(scratch, topics[first + j, a]))
-                else:
-                    gather(topics, bands.indices, span[0] + (first + j) * W, scratch, position)
+                gather(topics, bands.indices, start + j * W, scratch, j * stride + block * W * W)
+        for j in range(size * visits_zeros(kind)):  # shapes wait where the weights will go
+            for lane in range(W):
+                column = min(bands.indices[np.uintp(start + j * W + lane)], len(other_shapes) - 1)
+                scratch[np.uintp((j + 1) * stride - W + lane)] = other_shapes[np.uintp(column)]
         _add_rates(scratch, size * stride, stride, current, k)
         chunk_loss = fill(scratch, 0)
         for j in range(size):
             position = j * stride + padded * W
-            rate = maximum(load(scratch, position), rate_floor)
-            if visits_zeros(kind):
-                shape = load(shapes, 0) * other_side.shapes[i, first + j]
-                seen = differs(load(folds, 0), other_side.folds[i, first + j])
-                term, slope, weight = cell(kind, load(dense, (first + j) * W), rate, shape)
-                term, slope, weight = term * seen, slope * seen, weight * seen
-            else:
-                x = load(bands.values, span[0] + (first + j) * W)
-                term, slope, weight = cell(kind, x, rate, rate)
-            chunk_loss += term
+            x, rate = (
+                load(bands.values, start + j * W),
+                maximum(load(scratch, position), rate_floor),
+            )
+            term, slope, weight = cell(kind, x, rate, load(shapes, 0) * load(scratch, position + W))
+            chunk_loss += term * differs(x, 0) if kind == GAMMA else term  # padding is no cell
             store(scratch, position, slope)
             store(scratch, position + W, weight)
         _add_gradient(scratch, size * stride, stride, k, gradient)
         if not em and kind != GAUSSIAN:
             _add_hessian(scratch, size * stride, stride, k, hessian)
-        store(scratch, 0, chunk_loss)
-        for lane in range(W):
-            loss += scratch[lane]
+        loss += _sum_of_lanes(chunk_loss, scratch)
     return loss
+
+
+@kernel
+def _sum_of_lanes(lanes: Any, scratch: np.ndarray) -> float:
+    store(scratch, 0, lanes)
+    total = 0.0
+    for lane in range(W):
+        total += scratch[lane]
+    return total
+
+
+@kernel
+def _four_at(array: np.ndarray, at: int) -> Any:
+    return (
+        array[np.uintp(at)],
+        array[np.uintp(at + 1)],
+        array[np.uintp(at + 2)],
+        array[np.uintp(at + 3)],
+    )
 
 
 @kernel
