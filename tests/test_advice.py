@@ -142,3 +142,11 @@ def test_labels_are_shuffled_within_blocks_that_span_groups():
         "group_test"
     ]
     assert result["p_value"] == 0.005 and result["term"][0] < 8 and result["most_used_by"][0] == 1
+
+
+def test_the_effect_s_interval_agrees_with_a_clear_rejection():
+    """One hypermutated tumour has a topic to itself, and makes the rows' scatter huge."""
+    idata = nc.bootstrap(nc.datasets.breast_cancer(), 4, n_outer=39, seed=0, progress=False)
+    test = idata["bootstrap"]
+    assert test["z"][0] > 10
+    assert 0 < test["effect_lower"] < test["effect"] < test["effect_upper"]

@@ -38,7 +38,7 @@ def diagnose(idata: InferenceData, alpha: float) -> list[Cause]:
     topics = _missing_topics(signs, k, fit.attrs["n_fixed"])
     if float(signs.get("next_topic_share", 0)) > _ONE_TOPIC_MATTERS:
         causes, topics = causes + topics, []
-    if not causes and abs(z) > CLEAR_Z:
+    if not causes and (abs(z) > CLEAR_Z or "dispersion" in fit):  # that test is of the shape itself
         causes = [_noise(test, family, k)]
     causes += topics
     return (causes + by_group if abs(z) > CLEAR_Z else by_group + causes) or [_UNCLEAR]
@@ -115,7 +115,7 @@ def _noise(test: xr.Dataset, family: str, k: int) -> Cause:
         evidence = (
             "Counts fall far below their rates more often than a negative binomial allows."
             if is_high
-            else "A few counts are far larger than a negative binomial allows."
+            else "Some counts vary more than the dispersion implies, and most vary less."
         )
         finer = f'nc.bootstrap(X, {k}, family=nc.NegativeBinomial(by="term"))'
         step = finer if family == "negative_binomial" else 'nc.misfit(idata, by="term")'

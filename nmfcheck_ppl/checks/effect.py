@@ -15,6 +15,7 @@ from .items import null_moments
 from .replicates import Tally
 
 _CALIBRATION_CELLS = 300_000  # nonzeros in all, over at most 20 replicates
+_CLEAR = 2  # null standard deviations
 
 
 class Effect(NamedTuple):
@@ -34,17 +35,28 @@ def effect(
     total = rows.total()
     outer, spread, inner = null_moments(tally, "total")
     excess = total.excess[0] - 2 * outer[0] + inner[0]
-    # Under a misfit the excess varies more than the null allows; the rows show by how much.
-    scatter = np.linalg.norm(rows.excess - total.effect * rows.size)
-    margin = NormalDist().inv_cdf(1 - alpha / 2) * max(spread[0], scatter)
+    scatter = float(np.linalg.norm(rows.excess - total.effect * rows.size))
+    lower, upper = _interval(excess, spread[0], scatter, alpha)
     # Fitted rates are sharper than true ones, which inflates the size by a like factor each time.
     size = max(total.size[0] ** 2 / max(outer[1], 1e-12), 1e-12)
-    if estimator is not None and isinstance(observed, Fitted) and excess > 2 * spread[0]:
+    if estimator is not None and isinstance(observed, Fitted) and excess > _CLEAR * spread[0]:
         dose = float(excess / size)
         noisy_excess, noisy_size = _response(observed, estimator, dose, seed)
         slope = (noisy_excess - outer[0]) / dose * total.size[0] / noisy_size
         size = float(np.clip(slope, size / 10, size))
-    return Effect(excess / size, (excess - margin) / size, (excess + margin) / size)
+    return Effect(excess / size, lower / size, upper / size)
+
+
+def _interval(excess: float, spread: float, scatter: float, alpha: float) -> tuple[float, float]:
+    """A score interval, like Wilson's, so that a clear excess never has 0 inside it.
+
+    The variance grows with the true excess: from the null's `spread` at 0, to what the rows'
+    `scatter` shows at the observed one.
+    """
+    z, scatter = NormalDist().inv_cdf(1 - alpha / 2), max(spread, scatter)
+    growth = (scatter**2 - spread**2) / excess if excess > _CLEAR * spread else 0
+    centre, margin = excess + z**2 * growth / 2, z * np.hypot(scatter, z * growth / 2)
+    return centre - margin, centre + margin
 
 
 def _response(observed: Fitted, estimator: Estimator, dose: float, seed: int) -> np.ndarray:

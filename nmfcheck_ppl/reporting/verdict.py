@@ -23,7 +23,7 @@ _DIRECTIONS = {  # what it means for a statistic to be too low, and too high
         "the counts are further from the fit than its replicates are",
     ),
     "lower_tail": (
-        "too few counts lie far below their rates",
+        "the noise is less even, or more skewed, than it allows",
         "too many counts lie far below their rates",
     ),
     "variance_trend": (
