@@ -18,6 +18,7 @@ SIZES = {
     **{f"poisson/{case}": 1000 for case in SMALL},
     **{f"multinomial/{case}": 1000 for case in SMALL},
     **{f"middle/{case}": 200 for case in MIDDLE},
+    "middle/extra_topic": 1000,  # the hardest case: 200 leave its rate in doubt
     "large/sotu1500": 30,
     "large/pbmc400": 30,
     "large/sotu": 10,

@@ -28,7 +28,7 @@ def diagnose(idata: InferenceData, alpha: float) -> list[Cause]:
     if "bootstrap" not in groups or not groups["bootstrap"]["p_value"][0] <= alpha:
         return by_group
     if "fit" not in groups or "symptoms" not in groups:
-        return _few_items(groups["misfit"], alpha) + by_group or [_UNCLEAR]
+        return _few_items(groups["misfit"], alpha) + by_group or [_OWN_MODEL]
     test, signs, fit = groups["bootstrap"], groups["symptoms"], groups["fit"]
     k, family = fit.sizes["topic"], fit.attrs["family"]
     z = float(test["z"][0])
@@ -48,6 +48,12 @@ _UNCLEAR = Cause(
     "unclear",
     "No one cause stands out: the misfit is too slight, or of a kind that has no sign here.",
     'nc.misfit(idata, by="term") and nc.misfit(idata, by="doc")',
+)
+_OWN_MODEL = Cause(
+    "unclear",
+    "The misfit is not confined to a few terms or documents. Other causes are read from the "
+    "topics of a built-in model, which this result lacks.",
+    "another law for the counts, such as NegativeBinomial2; or nc.bootstrap(X, k) for the causes",
 )
 _OTHER_METHOD = Cause(
     "unclear",

@@ -187,10 +187,12 @@ def _cautions(groups: Groups, bayesian: Findings) -> list[str]:
         record = json.loads(attrs["record"])
         if "polished_by" in record:
             step = "replaced by a better optimum" if record["replaced_by_search"] else "polished"
+            gain = f"its deviance fell by {record['polished_by']:,.1f}"
+            if np.isinf(record["polished_by"]):
+                gain = "it gave some counts a rate of 0"
             cautions.append(
-                f"The supplied fit was {step} before the test: its deviance fell by "
-                f"{record['polished_by']:,.1f}, and {record['topic_shift']:.1%} of its topics' "
-                "mass moved."
+                f"The supplied fit was {step} before the test: {gain}, and "
+                f"{record['topic_shift']:.1%} of its topics' mass moved."
             )
         if not attrs["converged"]:
             cautions.append("The fit did not converge, which can make a true model look wrong.")
