@@ -21,7 +21,7 @@ CAUSES = {
     "zeros_10%": "excess zeros",
     "groups": "group structure",
 }
-SIZES = dict.fromkeys(CAUSES, 10) | {"none": 30, "bad_terms": 20}
+SIZES = dict.fromkeys(CAUSES, 30) | {"none": 150, "bad_terms": 60}
 
 
 def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:

@@ -66,7 +66,8 @@ def fit(
     fixed_factors : terms x topics table, optional
         Topics to hold fixed, such as known signatures, matched to the terms by label.
     n_starts : int, optional
-        Random starts to race. The default is 16 on small matrices, falling to 6 on large ones.
+        Random starts to race. The default is 16 on small matrices, falling to 6 on large ones;
+        for a real-valued family it is 2.
     tol : float
         Stop once the last quarter of the iterations has gained less than this many null standard
         deviations of the KL, which is about sqrt(nonzeros / 2).
@@ -109,20 +110,21 @@ def fit(
             start = data.frame.trim(_usable_start(init, counts, unit_fixed, family))
             solution, n_starts = converge(estimator, data.stack, start, on_iteration=bar.update), 1
         else:
-            default = 1 if n_fixed == k else default_n_starts(data.stack, k)
+            default = 1 if n_fixed == k else default_n_starts(data.stack, k, family)
             n_starts = whole_number(default if n_starts is None else n_starts, "n_starts", 1)
             solution = search(
                 estimator, data.stack, k, unit_fixed[data.frame.terms], n_starts,
                 stream(seed, "starts"), on_iteration=bar.update,
             )  # fmt: skip
-    estimates = _present(solution.estimates, estimator, scales, sort=init is None)
+        estimates = _present(solution.estimates, estimator, scales, sort=init is None)
+        deviance = float(Fitted(data.stack, estimates, family).deviances.sum())
     result = Fit.from_estimates(
         data.frame.restore_estimates(estimates),
         (counts.docs, counts.terms, init.labels[2] if init else _topic_names(fixed, k)),
         family,
         prior=prior,
         n_fixed=n_fixed,
-        deviance=float(Fitted(data.stack, estimates, family).deviances.sum()),
+        deviance=deviance,
         converged=bool(solution.converged[0]),
         history=solution.history(began),
         record={"seed": seed, "n_starts": n_starts, "tol": tol, "data": data.fingerprint},

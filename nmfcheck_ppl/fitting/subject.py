@@ -18,6 +18,7 @@ from .estimator import Estimator
 from .fit import Fit
 from .fitted import Fitted
 from .foreign import to_simplex
+from .search import default_n_starts
 from .trimmed import Trimmed
 
 REFIT_TOL = 0.01  # a stricter one leaves the statistics unmoved (docs/method.md)
@@ -98,7 +99,8 @@ def _subject(counts: Counts, fit: Fit) -> Subject:
 def _is_final(subject: Subject) -> bool:
     """Whether the fit came from a full search on these very counts."""
     fit, counts = subject.fit, subject.data.counts
-    searched = fit.record.get("n_starts", 0) >= 6 or "polished_by" in fit.record
+    enough = default_n_starts(subject.data.stack, fit.k, fit.family)
+    searched = fit.record.get("n_starts", 0) >= min(enough, 6) or "polished_by" in fit.record
     return (
         (searched or fit.n_fixed == fit.k)
         and fit.converged

@@ -71,9 +71,9 @@ def sample_posterior(
     -------
     InferenceData
         ``posterior`` has each topic's share, its top terms and a few documents: no more numbers
-        than ArviZ will plot. ``posterior_states`` has every parameter, for as many draws as fit
-        in 64 MB. ``observed_data``, ``posterior_predictive`` and ``log_likelihood`` cover up to
-        3,000 cells. Topics are in the order of the ``fit`` group.
+        than ArviZ will plot. ``posterior_states`` has every parameter, for a spread of draws,
+        in at most 64 MB. ``observed_data``, ``posterior_predictive`` and ``log_likelihood``
+        cover up to 3,000 cells. Topics are in the order of the ``fit`` group.
     """
     seed = as_seed(seed)
     Schedule.checked(chains, draws, warmup)  # refuse bad arguments before the fit

@@ -52,4 +52,5 @@ class CellSample:
         attrs = attributes(
             n_cells=self.n_cells, is_sample=is_sample, note=note if is_sample else None
         )
-        return xr.Dataset({"counts": (dims, values)}, coords | self.coords, attrs)
+        encoding = {"zlib": True, "complevel": 1} if values.dtype.kind == "i" else {}
+        return xr.Dataset({"counts": (dims, values, {}, encoding)}, coords | self.coords, attrs)

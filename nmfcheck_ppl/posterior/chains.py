@@ -20,6 +20,7 @@ Values = dict[str, Any]
 Chain = Iterator[tuple[Any, Values]]  # each iteration's state and the sampler's statistics
 
 _STATE_VALUES = 16_000_000  # in all the full states of a result
+_ENOUGH_STATES = 200  # for the checks; more are kept only in a quarter of that room
 _DRAWS, _WARMUP, _MAX_DRAWS = 500, 300, 100_000
 
 
@@ -58,7 +59,9 @@ class Schedule:
         progress: bool,
     ) -> Run:
         """`record` turns a state into what every draw keeps, and what a few draws keep."""
-        n_kept = int(np.clip(_STATE_VALUES // (n_parameters * self.chains), 1, self.draws))
+        room = _STATE_VALUES // n_parameters
+        n_states = max(min(room, _ENOUGH_STATES), room // 4)
+        n_kept = int(np.clip(n_states // self.chains, 1, self.draws))
         kept = np.arange(1, n_kept + 1) * self.draws // n_kept - 1
         length, stop = self.warmup + self.draws, Event()
 

@@ -92,7 +92,8 @@ class Recorder:
         rates = np.maximum(draws["rates"], 1e-37, dtype=float)
         dispersions = np.asarray(draws.get("cell_dispersions", 0), float)
         family = self.subject.fit.family
-        return self.cells.group(family.log_prob(self.cells.counts, rates, dispersions))
+        log_probs = family.log_prob(self.cells.counts, rates, dispersions)
+        return self.cells.group(log_probs.astype(np.float32))
 
     @cached_property
     def _reference(self) -> np.ndarray:
