@@ -150,3 +150,26 @@ def test_the_effect_s_interval_agrees_with_a_clear_rejection():
     test = idata["bootstrap"]
     assert test["z"][0] > 10
     assert 0 < test["effect_lower"] < test["effect"] < test["effect_upper"]
+
+
+def test_a_wrong_variance_function_is_not_blamed_on_a_few_documents():
+    rng = np.random.default_rng(0)
+    X = rng.poisson(rng.gamma(1, 1, (30, 2)) @ rng.gamma(1, 1, (2, 20)))
+    text = nc.summary(nc.bootstrap(X, 2, family="gaussian", n_outer=39, seed=0, progress=False))
+    assert "Likely cause: wrong variance function" in text and "a few bad" not in text
+
+
+def test_the_next_step_keeps_the_fixed_topics():
+    counts = nc.datasets.breast_cancer()
+    known = nc.fit(counts, 5, seed=0, progress=False).factors
+    idata = nc.bootstrap(counts, fixed_factors=known, n_outer=39, seed=0, progress=False)
+    assert 'family="negative_binomial", fixed_factors=...)' in nc.summary(idata)
+
+
+def test_too_few_blocks_give_no_verdict():
+    X = toys.counts(60)
+    options = {"by": np.arange(60) // 30, "seed": 0, "progress": False}
+    assert "No verdict on" in nc.summary(
+        nc.compare_groups(X, 2, block=np.arange(60) // 15, **options)
+    )
+    assert "No verdict on" not in nc.summary(nc.compare_groups(X, 2, **options))

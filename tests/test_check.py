@@ -73,3 +73,18 @@ def test_the_readme_s_example(tmp_path):
     run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "The model is rejected" in run.stdout and (tmp_path / "report.html").exists()
+
+
+def test_one_result_holds_one_model_of_one_matrix():
+    X, quick = toys.counts(), {"seed": 0, "progress": False}
+    idata = nc.sample_posterior(X, 2, chains=1, draws=4, warmup=0, **quick)
+    assert "posterior" in nc.bootstrap(X, 2, n_outer=2, idata=idata, **quick)
+    for counts, k in ((X, 1), (X + 1, 2)):
+        with pytest.raises(ValueError, match="another model or other counts"):
+            nc.bootstrap(counts, k, n_outer=2, idata=idata, **quick)
+
+
+@pytest.mark.parametrize("load", [nc.load_result, nc.Fit.load])
+def test_loading_another_kind_of_file(load):
+    with pytest.raises(ValueError, match="not a netCDF file"):
+        load(__file__)

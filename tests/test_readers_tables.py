@@ -57,6 +57,7 @@ SAME_COUNTS = {
     "exponent": (CLEAN.replace("1200", "1.2e+03"), {}),
     "exponent like thousands": (CLEAN.replace("1200", "1.200E+03"), {}),
     "labels last": (FRAME.assign(sample=FRAME.index).to_csv(index=False), {}),
+    "row numbers": (FRAME.reset_index(names="sample").to_csv(), {}),
     "blank zeros": (CLEAN.replace(",0", ","), {"blank": "0"}),
     "transposed": (FRAME.T.to_csv(), {"orientation": "terms-by-docs"}),
     "no labels": (BARE, {"docs": FRAME.index, "terms": FRAME.columns}),
@@ -117,6 +118,8 @@ def test_doubtful_totals_are_kept_with_a_warning(read):
         ("accession,war,tax\n17,1,0\n12,0,2\n40,3,3\n", "row_labels="),
         ("i,j,x\n1,1,5\n1,2,3\n2,1,1\n3,2,8\n", 'format="long"'),
         (LONG + "Total,,1211\n", "Line 9 has no label"),
+        (LONG + "a,Total,1203\nb,Total,7\nc,Total,4\n", "term 'Total' holds totals"),
+        (FRAME.assign(patient_id=[7, 9, 8]).to_csv(), "'patient_id' may hold ids"),
     ],
 )
 def test_names_the_cause_instead_of_guessing(read, text, message):
@@ -129,6 +132,8 @@ def test_numeric_ids_are_labels_and_keep_their_zeros(read):
     expected = pd.DataFrame([[1, 0], [0, 2], [3, 3]], ["007", "012", "040"], ["war", "tax"])
     assert_reads_as(read(rows), expected)
     assert_reads_as(read("doc_id" + rows), expected)
+    assert_reads_as(read(expected.reset_index(names="doc_id").to_csv()), expected)
+    assert_reads_as(read(expected.assign(sampleID=expected.index).to_csv(index=False)), expected)
     assert_reads_as(read("accession" + rows, row_labels="yes"), expected)
 
 
@@ -162,6 +167,9 @@ def test_metadata_file_is_joined_by_label(read, tmp_path):
     assert read(CLEAN, metadata=str(path)).metadata.year.tolist() == [1, 2, 3]
     with pytest.raises(ValueError, match="lacks the documents 'd'"):
         read(CLEAN + "d,1,1,1\n", metadata=path)
+    path.write_text('"","id","party"\n"1",3,"c"\n"2",1,"a"\n"3",2,"b"\n')
+    with pytest.raises(ValueError, match="'', 'id' each name the documents"):
+        read("id,war,tax\n1,1,2\n2,3,4\n3,1,1\n", metadata=path)
     path.write_text("party\nWhig\nNational Union\nWhig\n")
     with pytest.warns(UserWarning, match="by position"):
         assert read(BARE, metadata=path).metadata.party[1] == "National Union"

@@ -12,7 +12,7 @@ from ..fitting.fit import Fit
 from ..fitting.subject import REFIT_TOL, prepare
 from ..models.families import Family
 from ..models.priors import Prior
-from ..results.inference_data import InferenceData, groups_of, with_groups
+from ..results.inference_data import InferenceData, groups_of, require_same_model, with_groups
 from .examine import examine_own_model, examine_subject
 from .settings import Method, Settings
 from .statistics import Choices
@@ -69,7 +69,8 @@ def bootstrap(
     tol : float
         The refits' tolerance, as for `fit`.
     idata : InferenceData, optional
-        Return a copy of this with the new groups added.
+        Return a copy of this with the new groups added. If it holds a fit, that must be of the
+        same model and counts; pass it as `fit` to keep its topics' order.
     executor : concurrent.futures.Executor or dask.distributed.Client, optional
         Where to run the replicates. The default is a thread for each core.
     checkpoint : path, optional
@@ -91,6 +92,7 @@ def bootstrap(
     if uses_own_model(model, model_kwargs, init, k, fit, family, prior, fixed_factors):
         from ..plugin.model import fit_own_model  # NumPyro is slow to import
 
+        require_same_model(idata, None)
         own = fit_own_model(
             X, model, model_kwargs, site, init, tol=tol, seed=settings.seed, progress=progress
         )
@@ -99,6 +101,7 @@ def bootstrap(
         X, k, fit=fit, family=family, prior=prior, fixed_factors=fixed_factors, backend=backend,
         seed=settings.seed, progress=progress,
     )  # fmt: skip
+    require_same_model(idata, subject.fit.to_dataset())
     return with_groups(idata, examine_subject(subject, settings, statistics, tol, backend))
 
 

@@ -39,7 +39,7 @@ def diagnose(idata: InferenceData, alpha: float) -> list[Cause]:
     if float(signs.get("next_topic_share", 0)) > _ONE_TOPIC_MATTERS:
         causes, topics = causes + topics, []
     if not causes and (abs(z) > CLEAR_Z or "dispersion" in fit):  # that test is of the shape itself
-        causes = [_noise(test, family, k)]
+        causes = [_noise(test, family, k, fit.attrs["n_fixed"])]
     causes += topics
     return (causes + by_group if abs(z) > CLEAR_Z else by_group + causes) or [_UNCLEAR]
 
@@ -74,7 +74,8 @@ def _few_items(items: xr.Dataset, alpha: float) -> list[Cause]:
             continue
         bad, rest, total = table[few].sum(), table[~few].sum(), table["excess"].sum()
         is_local = rest["excess"] * bad["size"] < _MUCH_CLEANER * bad["excess"] * rest["size"]
-        if is_local and bad["excess"] > _MOSTLY * total > 0:
+        # An estimated dispersion leaves no net excess, only items above it and items below.
+        if is_local and _MOSTLY * total < bad["excess"] < total / _MOSTLY:
             worst = table[few].sort_values("excess", ascending=False).index
             evidence = (
                 f"{few.sum():,} of {len(table):,} {plural} hold "
@@ -110,27 +111,31 @@ def _missing_topics(signs: xr.Dataset, k: int, n_fixed: int) -> list[Cause]:
     return [Cause("too few topics", evidence, step)]
 
 
-def _noise(test: xr.Dataset, family: str, k: int) -> Cause:
+def _noise(test: xr.Dataset, family: str, k: int, n_fixed: int) -> Cause:
     """What is wrong with the noise, when the misfit is spread over the whole matrix."""
     is_high, statistic = bool(test["z"][0] > 0), test["statistic"].values[0]
+    fixed = ", fixed_factors=..." if n_fixed else ""
     if statistic == "variance_trend":
         pace = "faster" if is_high else "more slowly"
         evidence = f"The variance grows {pace} with the mean than this family's."
-        return Cause("wrong variance function", evidence, f"nc.compare_families(X, {k})")
+        step = (
+            f"nc.bootstrap(X, {k}, family=...{fixed})" if fixed else f"nc.compare_families(X, {k})"
+        )
+        return Cause("wrong variance function", evidence, step)
     if statistic == "lower_tail":
         evidence = (
             "Counts fall far below their rates more often than a negative binomial allows."
             if is_high
             else "Some counts vary more than the dispersion implies, and most vary less."
         )
-        finer = f'nc.bootstrap(X, {k}, family=nc.NegativeBinomial(by="term"))'
+        finer = f'nc.bootstrap(X, {k}, family=nc.NegativeBinomial(by="term"){fixed})'
         step = finer if family == "negative_binomial" else 'nc.misfit(idata, by="term")'
         return Cause("wrong shape of noise", evidence, step)
     if not is_high:
         evidence = "The counts vary less than the model allows, as when they are capped or are 0/1."
         return Cause("underdispersion", evidence, "check that X holds the raw counts")
     evidence = "The excess variance is spread over many terms and documents."
-    step = f'nc.check(X, {k}, family="negative_binomial")'
+    step = f'nc.check(X, {k}, family="negative_binomial"{fixed})'
     return Cause("general overdispersion", evidence, step)
 
 
@@ -145,7 +150,13 @@ def _group_structure(groups: dict[str, xr.Dataset], alpha: float) -> list[Cause]
     evidence = (
         f"The groups of {name!r} use the topics' terms differently, most of all {show_some(terms)}."
     )
-    block = f", block={test.attrs['block']!r}" if "block" in test.attrs else ""
+    block = f", block={_argument(test.attrs['block'])}" if "block" in test.attrs else ""
     if not block:
         evidence += " If the documents come in clusters, such as speeches or donors, set block=."
-    return [Cause("group structure", evidence, f"nc.check_groups(X, {k}, by={name!r}{block})")]
+    step = f"nc.check_groups(X, {k}, by={_argument(name)}{block})"
+    return [Cause("group structure", evidence, step)]
+
+
+def _argument(grouping: str) -> str:
+    """Labels that came without a name are no column of the metadata."""
+    return "..." if grouping == "group" else repr(grouping)

@@ -32,14 +32,14 @@ def group_test(subject: Subject, grouping: Grouping, seed: int) -> xr.Dataset:
         members = sparse.csr_array((ones, (unit_labels, np.arange(shape[1]))), shape=shape)
         return [members @ part for part in parts]
 
-    def chi_squares(shuffle: int) -> np.ndarray:
-        labels = (
-            grouping.shuffled(stream(seed, "shuffles", shuffle)) if shuffle else grouping.labels
-        )
+    def chi_squares(shuffle: int) -> tuple[np.ndarray, bool]:
+        rng = stream(seed, "shuffles", shuffle)
+        labels = grouping.shuffled(rng) if shuffle else grouping.labels  # the real ones come first
         sums, spreads = group_sums(labels, scores, variances)
-        return (sums**2 / (spreads + 1e-30)).sum(axis=0, dtype=float)
+        chi = (sums**2 / (spreads + 1e-30)).sum(axis=0, dtype=float)
+        return chi, grouping.is_restored_by(labels)
 
-    chi = np.array(thread_map(chi_squares, range(N_SHUFFLES + 1)))  # the real labels come first
+    chi, restored = map(np.array, zip(*thread_map(chi_squares, range(N_SHUFFLES + 1)), strict=True))
     z = (chi - len(names) + 1) / np.sqrt(2 * max(len(names) - 1, 1))
     statistic = (np.maximum(z, 0) ** 2).sum(axis=1)  # squares favour a few strong differences
     top = np.argsort(-z[0], kind="stable")[:_N_REPORTED]
@@ -51,6 +51,7 @@ def group_test(subject: Subject, grouping: Grouping, seed: int) -> xr.Dataset:
     return xr.Dataset(
         {
             "p_value": np.mean(statistic >= statistic[0] * (1 - 1e-6)),
+            "smallest_p_value": restored.mean(),  # high when there are few blocks to shuffle
             "z": (statistic[0] - statistic[1:].mean()) / max(statistic[1:].std(ddof=1), 1e-12),
             "term": ("rank", storable(all_terms[terms[top]])),
             "topic": ("rank", storable(subject.fit.labels[2][topics[top]])),

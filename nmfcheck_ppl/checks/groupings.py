@@ -39,6 +39,10 @@ class Grouping(NamedTuple):
     def shuffled(self, rng: np.random.Generator) -> np.ndarray:
         return self.labels[np.lexsort([rng.random(len(self.strata)), self.strata])]
 
+    def is_restored_by(self, labels: np.ndarray) -> bool:
+        """Whether shuffled labels make the real groups again, perhaps under other names."""
+        return np.array_equal(pd.factorize(labels)[0], pd.factorize(self.labels)[0])
+
 
 def read_groupings(
     counts: Counts, group_by: Any, block: Any, docs: Any = slice(None)

@@ -51,7 +51,8 @@ def compare_groups(
     Returns
     -------
     InferenceData
-        Its ``group_test`` has ``p_value``, ``z``, and the terms that differ most.
+        Its ``group_test`` has ``p_value``, ``z``, the terms that differ most, and the
+        ``smallest_p_value`` that the blocks allow.
     """
     seed = as_seed(seed)
     counts = as_counts(X, support=family_of(family, fit).support)
@@ -138,6 +139,8 @@ def check_groups(
             terms = differing["term"] if number == 0 else differing["term"][is_own]
             rows.append(row | {"terms": ", ".join(map(str, terms.unique()[:10]))})
     rows[0]["difference_p_value"] = float(direct["p_value"])
+    if direct["smallest_p_value"] > alpha:
+        rows[0]["note"] = "too few blocks to show a difference"
     columns = [
         "n_docs",
         "p_value",

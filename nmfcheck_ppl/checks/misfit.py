@@ -55,9 +55,9 @@ def _by_group(items: xr.Dataset, documents: xr.Dataset, by: Any) -> pd.DataFrame
     """A group's excess is its documents', and so is its null."""
     metadata = metadata_of(documents)
     if np.isscalar(by):
-        if by not in metadata:
+        if str(by) not in metadata:
             raise ValueError(f"by must be one of {['term', 'doc', *metadata]}, not {show(by)}.")
-        by = metadata[by]
+        by = metadata[str(by)]
     labels = as_column(by, metadata.index, "grouping")
     if labels.hasnans:
         raise ValueError(

@@ -14,9 +14,10 @@ from ..data.counts import Counts
 from ..fitting.display import topic_table
 from ..reporting.verdict import Verdict, verdict
 from ..results.inference_data import InferenceData, groups_of
+from ..results.netcdf import netcdf_file
 from ..runtime.files import atomic_path
 from ..runtime.seeds import as_seed
-from .inputs import cluster, counts_of, fixed_factors_of, given, netcdf_file
+from .inputs import cluster, counts_of, fixed_factors_of, given
 from .outputs import as_json, check_folder, check_outputs, claim
 from .parser import BOOTSTRAP, CHECKS
 from .spelling import respell
@@ -42,7 +43,7 @@ def demo(args: Namespace) -> Output:
 
 def check(args: Namespace) -> Output:
     check_outputs(args, *_result_files(args))
-    saved = args.fit and nc.Fit.load(netcdf_file(args.fit))
+    saved = args.fit and nc.Fit.load(args.fit)
     counts, fixed = _announce(counts_of(args, saved), args), fixed_factors_of(args)
     if args.checkpoint:
         check_folder(args.checkpoint)
@@ -114,7 +115,7 @@ def report(args: Namespace) -> Output:
     args.file = args.file / RESULT if args.file.is_dir() else args.file
     page = args.out or netcdf_file(args.file).with_name(REPORT)
     check_outputs(args, page)
-    idata = nc.load_result(netcdf_file(args.file))
+    idata = nc.load_result(args.file)
     output = _verdict_output(idata, args, [page])
     _write_page(idata, page, args)
     return output

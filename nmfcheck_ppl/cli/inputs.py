@@ -3,10 +3,8 @@
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any
 
-import h5py
 import pandas as pd
 
 from ..data.counts import Counts
@@ -27,21 +25,12 @@ def counts_of(args: Namespace, fit: Fit | None = None) -> Counts:
     return read_counts(args.file, support=support, **given(args, READING))
 
 
-def netcdf_file(path: Path) -> Path:
-    """`path`, or an error that is clearer than HDF5's own."""
-    if not path.exists():
-        raise FileNotFoundError(f"No such file or folder: {path}")
-    if not h5py.is_hdf5(path):
-        raise ValueError(f"{path} is not a netCDF file that nmfcheck saved.")
-    return path
-
-
 def fixed_factors_of(args: Namespace) -> Fit | pd.DataFrame | None:
     path = args.fixed_factors
     if path is None:
         return None
     if path.suffix == ".nc":
-        return Fit.load(netcdf_file(path))
+        return Fit.load(path)
     topics = read_counts(
         path, orientation="terms-by-docs", support="non_negative",
         **given(args, ["decimal", "encoding"]),

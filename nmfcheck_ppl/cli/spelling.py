@@ -55,9 +55,10 @@ def _as_command(call: str, args: Namespace) -> str:
     if command == "check":
         kept += ["fixed_factors", "group_by", "block"]
     options = {"k": re.sub(r"[][ ]", "", parts["k"])} | {name: vars(args)[name] for name in kept}
-    if family := _FAMILY.fullmatch(parts["rest"]):
+    rest = parts["rest"].removesuffix(", fixed_factors=...")
+    if family := _FAMILY.fullmatch(rest):
         options["family"] = family[1] or f"negative_binomial:{family[2]}"
-    elif parts["rest"] not in ("", ", fixed_factors=..."):
+    elif rest:
         return call
     words = [w for name, v in options.items() if v is not None for w in (flag(name), str(v))]
     return shlex.join(["nmfcheck", command, str(args.file), *words])

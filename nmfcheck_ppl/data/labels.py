@@ -30,7 +30,7 @@ def as_labels(labels: Any, size: int, what: str) -> pd.Index:
         raise ValueError(f"Got {len(index):,} labels for {size:,} {what}s.")
     # Labels become netCDF coordinates, which must be flat and of one plain type.
     if isinstance(index, pd.MultiIndex):
-        return pd.Index([" / ".join(map(str, parts)) for parts in index])
+        return _flat(index)
     if index.hasnans:
         raise ValueError(f"The {what} at position {index.isna().argmax()} has a missing label.")
     if isinstance(index, pd.CategoricalIndex):
@@ -40,16 +40,26 @@ def as_labels(labels: Any, size: int, what: str) -> pd.Index:
     return index.copy()
 
 
+def _flat(labels: pd.Index) -> pd.Index:
+    if not isinstance(labels, pd.MultiIndex):
+        return labels
+    return pd.Index([" / ".join(map(str, parts)) for parts in labels])
+
+
 def make_unique(labels: pd.Index, what: str) -> pd.Index:
     """Number the repeats of a label, as in a, a-1, a-2, so that a label means one thing."""
     if labels.is_unique:
         return labels
-    repeated = labels.duplicated()
     warnings.warn(
         f"Repeated {what} labels stay separate and get the suffixes -1, -2, ...: "
-        f"{show_some(labels[repeated].unique())}.",
+        f"{show_some(labels[labels.duplicated()].unique())}.",
         stacklevel=3,
     )
+    return _numbered(labels)
+
+
+def _numbered(labels: pd.Index) -> pd.Index:
+    repeated = labels.duplicated()
     names = [str(label) for label in labels]
     taken = set(names)
     suffixes = {names[position]: count(1) for position in np.flatnonzero(repeated)}
@@ -88,10 +98,11 @@ def positions(labels: pd.Index, key: Any, what: str) -> np.ndarray:
 
 def join(table: Any, labels: pd.Index, name: str, what: str = "document") -> Any:
     """The rows of a Series or DataFrame for these labels, in their order."""
-    if table.index.equals(labels):
+    own = _flat(table.index)
+    if own.equals(labels) or (own.has_duplicates and _numbered(own).equals(labels)):
         return table.set_axis(labels)
     # Ids are often numbers in one table and text in the other.
-    have, wanted = table.index.map(str), labels.map(str)
+    have, wanted = own.map(str), labels.map(str)
     missing = labels[~wanted.isin(have)]
     if len(missing):
         raise ValueError(
@@ -127,7 +138,13 @@ def index_by_ids(table: pd.DataFrame, docs: pd.Index) -> pd.DataFrame:
     needed = len(docs) if pd.api.types.is_numeric_dtype(docs) else 1
     if max(n_named, default=0) < needed:
         return table
-    return table.set_index(table.columns[np.argmax(n_named)])
+    best = table.loc[:, np.equal(n_named, max(n_named))]
+    if (best.map(str).nunique(axis=1) > 1).any():  # such as ids from 1 to n, and row numbers
+        raise ValueError(
+            f"The metadata's columns {show_some(best.columns)} each name the documents, in "
+            "different orders. Remove the one that holds no ids."
+        )
+    return table.set_index(best.columns[0])
 
 
 def as_column(values: Any, docs: pd.Index, name: str) -> pd.Series:

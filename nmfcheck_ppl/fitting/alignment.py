@@ -26,6 +26,10 @@ def locate(wanted: pd.Index, known: pd.Index, what: str, owner: str) -> np.ndarr
         return np.arange(len(known))
     if known.has_duplicates:
         raise ValueError(f"Repeated {what}s in {owner}: {show_some(known[known.duplicated()])}.")
+    if (wanted.dtype.kind in "iu") != (known.dtype.kind in "iu"):  # a text file makes ids text
+        wanted, known = (
+            side.map(str) if side.dtype.kind in "iu" else side for side in (wanted, known)
+        )
     return known.get_indexer(wanted)
 
 

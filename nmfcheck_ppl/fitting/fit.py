@@ -13,7 +13,7 @@ from ..kernels.stack import Stack
 from ..models.estimates import Estimates
 from ..models.families import Family, Multinomial, NegativeBinomial, Poisson, as_family
 from ..models.priors import Prior
-from ..results.netcdf import check_format, storable
+from ..results.netcdf import check_format, netcdf_file, storable
 from ..runtime.arguments import whole_number
 from ..runtime.files import atomic_path
 from ..runtime.seeds import as_seed, stream
@@ -249,7 +249,7 @@ class Fit:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Fit":
         """Read a saved fit, or the fit inside a saved result."""
-        with xr.open_datatree(path, engine="h5netcdf") as tree:
+        with xr.open_datatree(netcdf_file(path), engine="h5netcdf") as tree:
             dataset = (tree["fit"] if "fit" in tree.children else tree).to_dataset().load()
         check_format(dataset, path)
         if "nmfcheck_format" not in dataset.attrs or "loadings" not in dataset:

@@ -10,7 +10,7 @@ from ..fitting.subject import Subject, prepare
 from ..models.families import Family, as_family
 from ..models.priors import Prior
 from ..results.data_groups import data_groups
-from ..results.inference_data import InferenceData, with_groups
+from ..results.inference_data import InferenceData, require_same_model, with_groups
 from ..runtime.arguments import one_of
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import as_seed, stream
@@ -119,6 +119,7 @@ def sample_prior(
     """
     schedule, seed = Schedule.checked(1, draws, 0), as_seed(seed)
     subject = _prepare(X, k, fit, family, prior, fixed_factors, seed, progress)
+    require_same_model(idata, subject.fit.to_dataset())
     target, prior = choose_target(subject, seed)
     recorder = Recorder(subject, CellSample.of(subject.data))
     rng, recorded = stream(seed, "prior"), []

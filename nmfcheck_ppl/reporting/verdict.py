@@ -151,9 +151,13 @@ def _findings(groups: Groups, bayesian: Findings, alpha: float) -> list[str]:
     found = []
     if "group_test" in groups and groups["group_test"]["p_value"] > alpha:
         test = groups["group_test"]
+        name, floor = show(test.attrs["grouping"]), float(test["smallest_p_value"])
         found.append(
-            f"No sign that the groups of {show(test.attrs['grouping'])} use the topics' terms "
-            f"differently (p = {float(test['p_value']):.2g})."
+            f"No verdict on the groups of {name}: with so few blocks or documents to shuffle, the "
+            f"p-value cannot fall below {floor:.2g}."
+            if floor > alpha
+            else f"No sign that the groups of {name} use the topics' terms differently "
+            f"(p = {float(test['p_value']):.2g})."
         )
     if "exposures" in groups:
         q_values = groups["misfit"]["doc_q_value"]
@@ -240,7 +244,7 @@ def _table(groups: Groups, bayesian: Findings) -> pd.DataFrame:
             np.nan,
             float(test["z"]),
             float(test["p_value"]),
-            1 / (test.attrs["n_shuffles"] + 1),
+            float(test["smallest_p_value"]),
             "",
         )
         parts["groups"] = pd.DataFrame([row], [test.attrs["grouping"]], columns)

@@ -13,7 +13,7 @@ def data_groups(counts: Counts) -> dict[str, xr.Dataset]:
     """Metadata columns are numbered, because netCDF cannot hold every name."""
     stack = Stack.of(counts.matrix)
     columns = {
-        f"metadata_{i}": ("doc", storable(values), {"name": str(name)})
+        f"metadata_{i}": ("doc", _stored_column(values), {"name": str(name)})
         for i, (name, values) in enumerate(counts.metadata.items())
     }
     documents = xr.Dataset(
@@ -32,7 +32,14 @@ def data_groups(counts: Counts) -> dict[str, xr.Dataset]:
     return {"documents": documents, "terms": terms}
 
 
+def _stored_column(column: pd.Series) -> np.ndarray:
+    """Missing text is stored as empty text."""
+    values = storable(column)
+    return np.where(column.isna(), "", values) if values.dtype == object else values
+
+
 def metadata_of(documents: xr.Dataset) -> pd.DataFrame:
     """The documents' metadata, as the counts had it."""
     columns = {v.attrs["name"]: v.values for v in documents.values() if "name" in v.attrs}
-    return pd.DataFrame(columns, index=documents.indexes["doc"])
+    metadata = pd.DataFrame(columns, index=documents.indexes["doc"])
+    return metadata.mask(metadata.isin([""]))

@@ -1,6 +1,7 @@
 """The one place that knows whether InferenceData is a DataTree (ArviZ 1.x) or a class (0.23)."""
 
 import copy
+import json
 import os
 from collections.abc import Mapping
 from functools import cache
@@ -10,7 +11,7 @@ from typing import Any
 import xarray as xr
 
 from ..runtime.files import atomic_path
-from .netcdf import check_format
+from .netcdf import check_format, netcdf_file
 
 InferenceData = Any
 
@@ -51,6 +52,23 @@ def with_groups(idata: InferenceData | None, groups: Mapping[str, xr.Dataset]) -
     return az.InferenceData(attrs=copy.copy(idata.attrs), **{**groups_of(idata), **groups})
 
 
+def require_same_model(idata: InferenceData | None, fit: xr.Dataset | None) -> None:
+    """One result holds one model of one matrix. `fit` is None for a user's own model."""
+
+    def identity(dataset: xr.Dataset) -> tuple[Any, ...]:
+        attrs, shape = dataset.attrs, [dataset.sizes[dim] for dim in ("doc", "term", "topic")]
+        return *shape, attrs["family"], attrs["n_fixed"], json.loads(attrs["record"]).get("data")
+
+    earlier = None if idata is None else groups_of(idata).get("fit")
+    if earlier is None or "nmfcheck_format" not in earlier.attrs:
+        return
+    if fit is None or identity(fit) != identity(earlier):
+        raise ValueError(
+            f"idata holds another model or other counts: {earlier.attrs['family']}, k = "
+            f"{earlier.sizes['topic']}. Leave out idata to get a result of its own."
+        )
+
+
 def save_result(idata: InferenceData, path: str | os.PathLike[str]) -> None:
     """Write a result as netCDF. An interruption leaves any older file at `path` whole."""
     with atomic_path(path) as scratch:
@@ -59,7 +77,7 @@ def save_result(idata: InferenceData, path: str | os.PathLike[str]) -> None:
 
 def load_result(path: str | os.PathLike[str]) -> InferenceData:
     """Read a result into memory and close its file."""
-    groups = groups_of(xr.load_datatree(path, engine="h5netcdf"))
+    groups = groups_of(xr.load_datatree(netcdf_file(path), engine="h5netcdf"))
     for dataset in groups.values():
         check_format(dataset, path)
     return with_groups(None, groups)

@@ -3,8 +3,10 @@
 import os
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -31,6 +33,16 @@ def storable(labels: Any) -> np.ndarray:
     if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM":
         return labels.to_numpy()
     return np.array([str(label) for label in labels], dtype=object)
+
+
+def netcdf_file(path: str | os.PathLike[str]) -> Path:
+    """`path`, or an error that is clearer than HDF5's own."""
+    file = Path(path).expanduser()
+    if not file.exists():
+        raise FileNotFoundError(f"No such file or folder: {file}")
+    if not h5py.is_hdf5(file):
+        raise ValueError(f"{file} is not a netCDF file that nmfcheck saved.")
+    return file
 
 
 def check_format(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:

@@ -15,7 +15,8 @@ from .numbers import is_number, is_text
 _ID = r"([ _.]?(id|name|no|number|index))?s?"
 DOC_NAME = re.compile(rf"(doc|document|sample|cell|barcode|patient|subject|text|file){_ID}", re.I)
 TERM_NAME = re.compile(rf"(term|word|token|gene|feature|channel|mutation[ _.]?type){_ID}", re.I)
-_OTHER_ID_NAME = re.compile(r"|id|.*[ _.]id|name|index|row|unnamed: 0", re.I)
+_PLAINLY_IDS = re.compile(r"(?i:(.*[_.])?id)|.*[a-z] ?I[dD]")
+_OTHER_ID_NAME = re.compile(r"|.* id|name|index|row|unnamed: 0", re.I)
 
 
 def as_flag(value: bool | str, option: str) -> bool:
@@ -47,13 +48,34 @@ def has_header(grid: pd.DataFrame) -> bool:
 
 
 def labels_first(table: pd.DataFrame) -> pd.DataFrame:
-    """Move a column of text with a name such as "sample" to the front, if counts are there."""
-    if table.columns[0] == "" or _names_ids(str(table.columns[0])) or is_text(table.iloc[:, 0]):
+    """Move a later column of ids to the front, if counts or mere row numbers are there."""
+    found = [at for at in range(1, table.shape[1]) if _holds_ids(table, at)]
+    if not found:
         return table
-    for position, name in enumerate(table.columns):
-        if name != "" and _names_ids(str(name)) and is_text(table.iloc[:, position]):
-            return table.iloc[:, [position, *range(position), *range(position + 1, table.shape[1])]]
+    name, first, at = str(table.columns[0]), table.iloc[:, 0], found[0]
+    others = [*range(1, at), *range(at + 1, table.shape[1])]
+    numeric = [at for at in found if not is_text(table.iloc[:, at])]
+    if len(found) == 1 and (not numeric or table.iloc[:, at].is_unique):
+        if name.lower() in ("", "unnamed: 0") and _ascends(first.tolist()):
+            return table.iloc[:, [at, *others]]
+        if not _names_ids(name) and not is_text(first):
+            return table.iloc[:, [at, 0, *others]]
+    if numeric:
+        raise ValueError(
+            f"The column {show(table.columns[numeric[0]])} may hold ids or counts. Name it in "
+            "metadata_columns=. If it holds counts, pass row_labels= for the first column."
+        )
     return table
+
+
+def _holds_ids(table: pd.DataFrame, position: int) -> bool:
+    """A word such as "sample" or "id" may be a term, so what is under it must agree."""
+    name = str(table.columns[position])
+    if not name or not _names_ids(name):
+        return False
+    column = table.iloc[:, position]
+    is_numbering = len(column) >= 3 and column.is_unique
+    return is_text(column) or bool(_PLAINLY_IDS.fullmatch(name) and (len(name) > 2 or is_numbering))
 
 
 def has_row_labels(table: pd.DataFrame) -> bool:
@@ -77,7 +99,9 @@ def has_row_labels(table: pd.DataFrame) -> bool:
 
 
 def _names_ids(name: str) -> bool:
-    return any(pattern.fullmatch(name) for pattern in (DOC_NAME, TERM_NAME, _OTHER_ID_NAME))
+    return any(
+        pattern.fullmatch(name) for pattern in (DOC_NAME, TERM_NAME, _PLAINLY_IDS, _OTHER_ID_NAME)
+    )
 
 
 def _ascends(cells: list[Any]) -> bool:

@@ -4,6 +4,7 @@ import re
 import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
@@ -62,6 +63,8 @@ def from_long(
         raise ValueError(f"The last document, {show(docs[-1])}, looks like totals. Remove it.")
     values = to_numbers(table.iloc[:, 2:], decimal, blank).ravel()
     matrix = sparse.coo_array((values, (rows, columns)), shape=(len(docs), len(terms)))
+    _refuse_totals(matrix.tocsr(), docs, "document")
+    _refuse_totals(matrix.T.tocsr(), terms, "term")
 
     for name, column in facts.items():
         varies = column.groupby(rows).nunique() > 1
@@ -71,6 +74,12 @@ def from_long(
     doc, term, count = map(show, table.columns)
     orientation = f"long table: column {doc} is documents, {term} is terms, {count} is counts"
     return Contents(matrix, orientation, docs.tolist(), terms.tolist(), metadata)
+
+
+def _refuse_totals(matrix: sparse.csr_array, labels: pd.Index, what: str) -> None:
+    for row in np.flatnonzero([bool(TOTAL.fullmatch(str(label))) for label in labels]):
+        if np.allclose(2 * matrix[[row]].toarray(), matrix.sum(axis=0), rtol=1e-9, atol=0):
+            raise ValueError(f"The {what} {show(labels[row])} holds totals. Remove its lines.")
 
 
 def _warn_of_lookalikes(labels: pd.Index, what: str) -> None:

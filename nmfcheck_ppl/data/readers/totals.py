@@ -8,7 +8,8 @@ import pandas as pd
 
 from ..labels import show
 
-TOTAL = re.compile(r"(.*[ _.])?(sub)?(totals?|totale|sums?|summe|somme|gesamt)([ _.:].*)?", re.I)
+_WORDS = "totals?|totale|(eind)?totaal|sums?|summe|somme|gesamt(ergebnis|summe)?"
+TOTAL = re.compile(rf"(.*[ _.])?(sub)?({_WORDS})([ _.:].*)?", re.I)
 
 
 def without_totals(values: np.ndarray, labels: pd.Index | None, what: str) -> np.ndarray:
