@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..kernels.cells import GAUSSIAN, POISSON, cell, empty_cell
-from ..kernels.newton import FLOOR, LOWEST_SHARE, MAX_STRETCH, RATE_FLOOR, SWEEPS, Pull
+from ..kernels.newton import FLOOR, RATE_FLOOR, Pull
 from ..kernels.stack import Stack
+from ..kernels.steps import LOWEST_SHARE, MAX_STRETCH, SWEEPS
 from .device_sampling import DeviceStack
 from .objective import Form, Problem
 

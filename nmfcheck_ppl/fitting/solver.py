@@ -12,8 +12,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from ..kernels.newton import FLOOR, LOWEST_SHARE, Pull
+from ..kernels.newton import FLOOR, Pull
 from ..kernels.stack import Stack
+from ..kernels.steps import LOWEST_SHARE
 from .objective import Array, Form, Problem, penalty, pull, topic_scales
 
 _FIRST_PUSH, _PUSH_GROWTH, _PUSH_CUT, _CEILING_GROWTH = 0.4, 1.1, 0.6, 1.02
