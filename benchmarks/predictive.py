@@ -15,14 +15,14 @@ from . import cases, study
 ALPHA = 0.05
 N_REPLICATES = 79
 SIZES = {  # case/family fitted/fault
-    "10x16/poisson/none": 80,
+    "10x16/poisson/none": 150,
     "31x20/poisson/none": 150,
     "100x200/poisson/none": 150,
-    "short/poisson/none": 60,
-    "300x1000/poisson/none": 50,
-    "100x200/multinomial/none": 60,
-    "31x20/negative_binomial/size 2": 30,
-    "sotu1500/poisson/none": 10,
+    "short/poisson/none": 150,
+    "300x1000/poisson/none": 100,
+    "100x200/multinomial/none": 100,
+    "31x20/negative_binomial/size 2": 100,
+    "sotu1500/poisson/none": 40,
     "100x200/poisson/size 2": 40,
 }
 
