@@ -7,7 +7,7 @@ import nmfcheck_ppl as nc
 
 from . import cases, study
 
-SIZES = {"poisson": 20, "negative binomial of size 2": 20}
+SIZES = {"poisson": 50, "negative binomial of size 2": 50}
 
 
 def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:

@@ -21,8 +21,8 @@ PUBLISHED = {  # the mean p-value and the mean l
     "zero_inflated": (0.0, 471.7884),
 }
 SIZES = {
-    **{f"seto2017/{case}": 100 if case in cases.PAPER else 30 for case in SMALL},
-    **{f"others/{case}": 30 for case in SMALL},
+    **{f"seto2017/{case}": 100 for case in SMALL},
+    **{f"others/{case}": 100 for case in SMALL},
     **{f"noise/{noise}": 25 for noise in PUBLISHED},
 }
 N_OTHERS = 39  # replicates of each level, the fewest that give a two-sided 5% test

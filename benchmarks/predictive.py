@@ -23,6 +23,7 @@ SIZES = {  # case/family fitted/fault
     "100x200/multinomial/none": 100,
     "31x20/negative_binomial/size 2": 100,
     "sotu1500/poisson/none": 40,
+    "pbmc400/poisson/none": 20,
     "100x200/poisson/size 2": 40,
 }
 

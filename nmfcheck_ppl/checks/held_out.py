@@ -17,6 +17,7 @@ from ..models.families import Family, NegativeBinomial, Poisson
 from ..models.priors import Prior
 from ..runtime.seeds import stream
 from ..runtime.threads import serial_blas, thread_map
+from .excess import excess_of
 
 N_FOLDS = 5
 _N_STARTS, _TOL = 3, 0.03
@@ -37,9 +38,12 @@ def held_out(subject: Subject, seed: int) -> HeldOut:
     """
     stack, k = subject.data.stack, subject.fit.k
     estimator, scorer = subject.estimator(_TOL), subject.fit.family
+    weighted, weights = stack, np.ones(stack.shape[2])
     if isinstance(scorer, Poisson):
-        # A Poisson score would be ruled by the few wildest cells of overdispersed counts.
+        # The few wildest cells of overdispersed counts would rule a Poisson fit, and its score.
         estimator, scorer = replace(estimator, family=Poisson()), NegativeBinomial()
+        weights = _term_weights(subject.fitted)
+        weighted = replace(stack, values=stack.values * weights[stack.indices])
     if scorer.support == "counts":
         estimator = replace(estimator, prior=Prior())  # minimum KL would rule out unseen pairs
     rng = stream(seed, "folds")
@@ -47,11 +51,12 @@ def held_out(subject: Subject, seed: int) -> HeldOut:
 
     def one_fold(turn: int) -> tuple[Folds, Estimates]:
         folds = (rows + turn) % N_FOLDS, columns
-        training = stack.keep(np.repeat(folds[0], stack.row_nonzeros[0]) != columns[stack.indices])
+        is_seen = np.repeat(folds[0], stack.row_nonzeros[0]) != columns[stack.indices]
+        training = weighted.keep(is_seen)
         fixed, starts = np.empty((len(columns), 0)), stream(seed, "held-out starts", k, turn)
         batch = folds[0][None], folds[1][None]
         found = search(estimator, training, k, fixed, _N_STARTS, starts, folds=batch, shake=False)
-        return folds, found.estimates
+        return folds, found.estimates._replace(factors=found.estimates.factors / weights[:, None])
 
     def scores(log_factor: float, fits: list[tuple[Folds, Estimates]], docs: np.ndarray) -> Any:
         return sum(_score(stack, _smoothed(e, log_factor), scorer, f, docs) for f, e in fits)
@@ -66,6 +71,17 @@ def held_out(subject: Subject, seed: int) -> HeldOut:
         log_likelihoods = scores(best.x, fits, np.ones(len(rows), bool))
     whole = subject.estimates.factors[0]
     return HeldOut(log_likelihoods, np.mean([_least_similar(whole, e.factors[0]) for _, e in fits]))
+
+
+def _term_weights(fitted: Fitted) -> np.ndarray:
+    """Poisson's variance over the counts', at each term's typical rate.
+
+    Scaling a term's counts by it gives nearly a negative binomial's fit at a Poisson fit's cost.
+    """
+    loadings, factors = fitted.estimates.loadings[0], fitted.estimates.factors[0]
+    squares = np.einsum("tk,tk->t", factors @ (loadings.T @ loadings), factors)
+    dispersion = max(excess_of(fitted)[0].total().effect[0], 0)
+    return 1 / (1 + dispersion * squares / np.maximum(factors @ loadings.sum(axis=0), 1e-100))
 
 
 def _deal(totals: np.ndarray, rng: np.random.Generator) -> np.ndarray:

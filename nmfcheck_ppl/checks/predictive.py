@@ -34,6 +34,7 @@ NOTE = "Posterior predictive p-values are conservative: the posterior has seen t
 Pairs = dict[str, np.ndarray]  # for each statistic: (observed or replicated, replicate)
 
 _LARGE = 500_000  # visited cells from which the default number of replicates is halved
+_TOKENS_FOR_ONE_SD = 150_000  # of bias from the prior, as measured on a truth fitted to text
 
 
 def predictive_checks(
@@ -158,7 +159,9 @@ def outcome(pairs: Pairs, counts: Stack, alpha: float, seed: int) -> xr.Dataset:
     excess = observed - replicated
     spread = excess.std(axis=1, ddof=1)
     withheld = np.array([_reason(name, counts) for name in pairs], object)
-    p_value = np.where(withheld == "", rank_p_value(np.zeros(len(pairs)), excess), np.nan)
+    low, high = np.array([_allowance(name, counts) for name in pairs]).T
+    forgiven = np.clip(excess.mean(axis=1), -np.where(spread > 0, low, 0) * spread, high * spread)
+    p_value = np.where(withheld == "", rank_p_value(forgiven, excess), np.nan)
     dims = ("statistic", "replicate")
     return xr.Dataset(
         {
@@ -171,6 +174,15 @@ def outcome(pairs: Pairs, counts: Stack, alpha: float, seed: int) -> xr.Dataset:
         {"statistic": np.array(list(pairs), object), "replicate": np.arange(observed.shape[1])},
         attributes(alpha=alpha, seed=seed, note=NOTE),
     )
+
+
+def _allowance(name: str, counts: Stack) -> tuple[float, float]:
+    """How many standard deviations below and above its replicates a true model's data may lie."""
+    if name == HELD_OUT:  # its chains start where the block was seen, and may not forget it
+        return np.inf, 0
+    if name in ("zeros", "burstiness") and is_sparse(counts):  # no prior is quite like real topics
+        return (float(np.sqrt(counts.row_totals.sum() / _TOKENS_FOR_ONE_SD)),) * 2
+    return 0, 0
 
 
 def _reason(name: str, counts: Stack) -> str:

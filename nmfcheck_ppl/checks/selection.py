@@ -34,8 +34,8 @@ def select_k(
     Parameters
     ----------
     X, family, seed, progress
-        As for `bootstrap`. Poisson fits are scored under a negative binomial with an estimated
-        dispersion, so that overdispersion does not pass for more topics.
+        As for `bootstrap`. Poisson fits weigh each term by its noise, and are scored under a
+        negative binomial, so that overdispersion does not pass for more topics.
     ks : iterable of int
     test : bool
         Also bootstrap each k. That is most of the work, and the recommendation does not use it.
@@ -75,18 +75,8 @@ def select_k(
         difference_se=root * gaps.std(axis=1),
     )
     table["recommended"] = table.index == (-table["difference"] <= table["difference_se"]).idxmax()
-    return table[
-        [
-            "held_out",
-            "se",
-            "difference",
-            "difference_se",
-            "z",
-            "p_value",
-            "stability",
-            "recommended",
-        ]
-    ]
+    scoring = ["held_out", "se", "difference", "difference_se"]
+    return table[[*scoring, "z", "p_value", "stability", "recommended"]]
 
 
 def compare_families(
