@@ -21,6 +21,7 @@ from .groupings import Grouping
 
 WHOLE = "(all)"
 _MOST_GROUPS = 200
+_AVERAGED = ("p_value", "z", "effect")
 
 
 def compare_groups(
@@ -123,15 +124,9 @@ def check_groups(
                     result = bootstrap(
                         part, k, family=family, alpha=alpha, seed=one, progress=False, **options
                     )["bootstrap"]
-                    runs.append(
-                        [
-                            float(result["p_value"][0]),
-                            float(result["z"][0]),
-                            float(result["effect"]),
-                        ]
-                    )
+                    runs.append([float(result.isel(statistic=0)[name]) for name in _AVERAGED])
                     bar.update()
-                row |= dict(zip(("p_value", "z", "effect"), np.mean(runs, axis=0), strict=True))
+                row |= dict(zip(_AVERAGED, np.mean(runs, axis=0), strict=True))
                 row["rejections"] = sum(run[0] <= alpha for run in runs)
             except NothingToTest:
                 row["note"] = f"too small for {k} topics"
@@ -141,16 +136,7 @@ def check_groups(
     rows[0]["difference_p_value"] = float(direct["p_value"])
     if direct["smallest_p_value"] > alpha:
         rows[0]["note"] = "too few blocks to show a difference"
-    columns = [
-        "n_docs",
-        "p_value",
-        "rejections",
-        "z",
-        "effect",
-        "difference_p_value",
-        "terms",
-        "note",
-    ]
+    columns = ["n_docs", *_AVERAGED, "rejections", "difference_p_value", "terms", "note"]
     table = pd.DataFrame(rows, pd.Index(list(parts), name=labels.name), columns)
     table["rejections"] = table["rejections"].astype("Int64")
     return table if table["note"].any() else table.drop(columns="note")

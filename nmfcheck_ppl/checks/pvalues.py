@@ -53,9 +53,7 @@ def rank_p_value(value: np.ndarray, null: np.ndarray) -> np.ndarray:
 
 
 def smallest_p_value(method: str, n_outer: int) -> float:
-    return {"bias_corrected": 2 / (n_outer + 1), "prepivot": 1 / (n_outer + 1), "seto2017": 0}[
-        method
-    ]
+    return {"bias_corrected": 2, "prepivot": 1, "seto2017": 0}[method] / (n_outer + 1)
 
 
 def monte_carlo_error(

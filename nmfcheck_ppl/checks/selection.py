@@ -116,37 +116,27 @@ def compare_families(
         try:
             counts = as_counts(data, support=family.support)
         except ValueError:
-            rows[family.name] = {
-                "passes": False,
-                "note": f"skipped: needs {_NEEDS[family.support]}",
-            }
+            note = f"skipped: needs {_NEEDS[family.support]}"
+            rows[family.name] = {"passes": False, "note": note}
             continue
         fit = prepare(counts, k, family=family, seed=seed, progress=progress).fit
         result = bootstrap(counts, fit=fit, alpha=alpha, seed=seed, progress=progress, **options)
         row = _verdict(result)
         scale = "probability given totals" if family.fixes_totals else "probability"
+        note = ""
         if isinstance(family, Tweedie):
             scale = "density, with mass at 0" if has_zeros and family.power else "density"
+            note = "approximates whole numbers" if is_whole else ""
         rows[family.name] = row | {
             "statistic": result["bootstrap"]["statistic"].values[0],
             "passes": row["p_value"] > alpha,
             "dispersion": np.nan if fit.dispersion is None else float(fit.dispersion.median()),
             "log_likelihood": float(fit.log_likelihood(counts).sum()),
             "scale": scale,
-            "note": "approximates whole numbers"
-            if is_whole and isinstance(family, Tweedie)
-            else "",
+            "note": note,
         }
-    columns = [
-        "statistic",
-        "z",
-        "p_value",
-        "passes",
-        "dispersion",
-        "log_likelihood",
-        "scale",
-        "note",
-    ]
+    of_test = ["statistic", "z", "p_value", "passes"]
+    columns = [*of_test, "dispersion", "log_likelihood", "scale", "note"]
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="family"), columns)
     return table.assign(recommended=table.index == _choice(table[table["passes"]]))
 

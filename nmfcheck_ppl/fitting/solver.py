@@ -164,16 +164,16 @@ def _begin(
     objective = half_deviance + penalty(form, problem, loadings, factors)
     best = Point(loadings, factors, objective, half_deviance)
     return State(
-        best,
-        objective,
-        factors,
-        proposal,
-        loadings,
-        factors,
-        _FIRST_PUSH * ones,
-        ones,
-        ones < 0,
-        ones,
+        best=best,
+        objective=objective,
+        factors=factors,
+        proposal=proposal,
+        last_loadings=loadings,
+        last_factors=factors,
+        push=_FIRST_PUSH * ones,
+        ceiling=ones,
+        pushing=ones < 0,
+        step_size=ones,
     )
 
 

@@ -23,9 +23,7 @@ class Side(NamedTuple):
     """What the loss needs to know of each row, or of each column."""
 
     shapes: np.ndarray  # (member, row): a cell's `shape` is its row's times its column's
-    folds: (
-        np.ndarray
-    )  # (member, row): a cell is held out where its row's and its column's are equal
+    folds: np.ndarray  # (member, row): a cell is held out where its row's equals its column's
 
 
 class Pull(NamedTuple):

@@ -31,6 +31,7 @@ _DIRECTIONS = {  # what it means for a statistic to be too low, and too high
         "the variance grows too fast with the mean",
     ),
 }
+_CHECKS = {"bootstrap", "posterior_states", "predictive", "mimno_blei", "group_test"}
 _STANDS_OUT = 3  # Mimno-Blei's z
 _MODELS = {"poisson": "Poisson NMF", "multinomial": "Multinomial topic model"}
 
@@ -52,13 +53,7 @@ class Verdict:
 
 def verdict(idata: InferenceData, alpha: float | None = None) -> Verdict:
     groups = groups_of(idata)
-    if not groups.keys() & {
-        "bootstrap",
-        "posterior_states",
-        "predictive",
-        "mimno_blei",
-        "group_test",
-    }:
+    if not groups.keys() & _CHECKS:
         raise ValueError("This InferenceData holds no check. Make one with check() or bootstrap().")
     own = next((groups[n].attrs["alpha"] for n in ("bootstrap", "predictive") if n in groups), 0.05)
     alpha = proportion(own if alpha is None else alpha, "alpha")
@@ -133,10 +128,8 @@ def _model(groups: Groups) -> str:
     fit = groups["fit"]
     family, n_fixed = fit.attrs["family"], fit.attrs["n_fixed"]
     name = _MODELS.get(family, f"NMF with {family} noise")
-    by_map, fixed = (
-        " by MAP" if "prior" in fit.attrs else "",
-        f" ({n_fixed} fixed)" if n_fixed else "",
-    )
+    by_map = " by MAP" if "prior" in fit.attrs else ""
+    fixed = f" ({n_fixed} fixed)" if n_fixed else ""
     return f"{name}{by_map}, k = {fit.sizes['topic']}{fixed}"
 
 
@@ -239,14 +232,8 @@ def _table(groups: Groups, bayesian: Findings) -> pd.DataFrame:
         parts["predictive"] = table.assign(floor=floor, note=table["withheld"])
     if "group_test" in groups:
         test = groups["group_test"]
-        row = (
-            np.nan,
-            np.nan,
-            float(test["z"]),
-            float(test["p_value"]),
-            float(test["smallest_p_value"]),
-            "",
-        )
+        values = (float(test[name]) for name in ("z", "p_value", "smallest_p_value"))
+        row = (np.nan, np.nan, *values, "")
         parts["groups"] = pd.DataFrame([row], [test.attrs["grouping"]], columns)
     if not parts:
         return pd.DataFrame(columns=[*columns[:4], "p", "note"])
