@@ -7,9 +7,11 @@ from scipy import sparse, stats
 
 import nmfcheck_ppl as nc
 from benchmarks import cases
+from nmfcheck_ppl.checks.predictive import outcome
 from nmfcheck_ppl.checks.predictive_findings import bayesian_findings
 from nmfcheck_ppl.checks.predictive_held_out import _without_a_block
 from nmfcheck_ppl.fitting.subject import prepare
+from nmfcheck_ppl.kernels.stack import Stack
 from nmfcheck_ppl.kernels.tables import deal_tokens
 from nmfcheck_ppl.results.inference_data import groups_of
 
@@ -136,3 +138,21 @@ def test_bad_input_is_named(sampled):
         nc.predictive_checks(X, sampled, statistics="kurtosis")
     with pytest.raises(ValueError, match="n_replicates must be"):
         nc.predictive_checks(X, sampled, n_replicates=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "z", "fails"),
+    [
+        ("dispersion", 3, True),
+        ("burstiness", 3, False),
+        ("burstiness", 6, True),
+        ("held_out_dispersion", -6, False),
+        ("held_out_dispersion", 3, True),
+    ],
+)
+def test_allowances(name, z, fails):
+    """600,000 sparse tokens forgive two standard deviations."""
+    counts = Stack.of(sparse.csr_array(6000 * np.eye(100)))
+    normal = stats.norm.ppf((np.arange(199) + 0.5) / 199)
+    result = outcome({name: np.array([np.full(199, z), normal])}, counts, 0.05, 0)
+    assert (result["p_value"].item() <= 0.05) == fails

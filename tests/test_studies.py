@@ -7,7 +7,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import diagnosis, families, fixed_topics, groups, level, paper, power, study
+from benchmarks import (
+    choose_k,
+    diagnosis,
+    families,
+    fixed_topics,
+    groups,
+    level,
+    paper,
+    power,
+    study,
+)
 
 
 def trials(module, cell, n):
@@ -55,6 +65,11 @@ def test_diagnosis():
 )
 def test_families_pass_their_own_data(family):
     assert abs(trials(families, f"own/{family}", 5)["z"].mean()) < 1.6
+
+
+def test_overdispersion_does_not_pass_for_a_topic():
+    """The study found the true k in 50 of 50 runs, so this fails by chance under 6% of the time."""
+    assert choose_k.trial("negative binomial of size 2", 0, None) == {"k": 5}
 
 
 def test_the_negative_binomial_rejects_excess_zeros():
