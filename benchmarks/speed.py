@@ -40,7 +40,7 @@ SMALL_JOB = (
 TIMED_BOOTSTRAP = (
     "import time, nmfcheck_ppl as nc; X = nc.datasets.state_of_the_union(600); "
     "fit = nc.fit(X, 5, seed=0, progress=False); "
-    "nc.bootstrap(X, fit=fit, n_outer=4, progress=False); "
+    "nc.bootstrap(X, fit=fit, n_outer=39, progress=False); "
     "began = time.perf_counter(); nc.bootstrap(X, fit=fit, seed=0, progress=False); "
     "print(time.perf_counter() - began)"
 )
@@ -232,7 +232,8 @@ def main() -> None:
     args = parser.parse_args()
     rscript = args.rscript if peers.has_fasttopics(args.rscript) else None
     bench = Bench(args.data, args.starts, rscript, args.longest)
-    nc.bootstrap(nc.datasets.breast_cancer(), 2, n_outer=2, tol=1e-6, progress=False)  # compile
+    # Compile. It takes 39 replicates to reject, and so to reach the kernels that name the cause.
+    nc.bootstrap(nc.datasets.breast_cancer(), 2, n_outer=39, tol=1e-6, progress=False)
     for part in args.parts:
         study.show(part.replace("_", " "), getattr(bench, part)())
         sys.stdout.flush()

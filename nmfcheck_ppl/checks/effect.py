@@ -10,6 +10,7 @@ from ..fitting.fitted import Evidence, Fitted
 from ..kernels.stack import Stack
 from ..models.families import NegativeBinomial
 from ..runtime.seeds import stream
+from ..runtime.threads import thread_map
 from .excess import excess_of
 from .items import null_moments
 from .replicates import Tally
@@ -64,8 +65,10 @@ def _response(observed: Fitted, estimator: Estimator, dose: float, seed: int) ->
     n = int(np.clip(_CALIBRATION_CELLS // len(observed.counts.values), 1, 20))
     start = observed.estimates.take([0] * n)
     noisy = start._replace(row_dispersions=dose * start.row_dispersions)
-    counts = Stack.join(
-        [NegativeBinomial().simulate(stream(seed, "effect", i), noisy, i) for i in range(n)]
-    )
+
+    def simulate(i: int) -> Stack:
+        return NegativeBinomial().simulate(stream(seed, "effect", i), noisy, i)
+
+    counts = Stack.join(thread_map(simulate, range(n)))
     refitted = Fitted(counts, estimator.refit(counts, start).estimates, estimator.family)
     return np.mean(excess_of(refitted)[0].total()[:2], axis=1)

@@ -32,7 +32,7 @@ def storable(labels: Any) -> np.ndarray:
     labels = pd.Index(labels, tupleize_cols=False)
     if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM":
         return labels.to_numpy()
-    return np.array([str(label) for label in labels], dtype=object)
+    return np.array([str(label) for label in labels.tolist()], dtype=object)
 
 
 def netcdf_file(path: str | os.PathLike[str]) -> Path:
