@@ -139,7 +139,8 @@ def index_by_ids(table: pd.DataFrame, docs: pd.Index) -> pd.DataFrame:
     if max(n_named, default=0) < needed:
         return table
     best = table.loc[:, np.equal(n_named, max(n_named))]
-    if (best.map(str).nunique(axis=1) > 1).any():  # such as ids from 1 to n, and row numbers
+    texts = best.map(str).to_numpy()
+    if (texts != texts[:, :1]).any():  # such as ids from 1 to n, and row numbers
         raise ValueError(
             f"The metadata's columns {show_some(best.columns)} each name the documents, in "
             "different orders. Remove the one that holds no ids."

@@ -99,10 +99,8 @@ def visit_stored(
         chunk_loss = fill(scratch, 0)
         for j in range(size):
             position = j * stride + padded * W
-            x, rate = (
-                load(bands.values, start + j * W),
-                maximum(load(scratch, position), rate_floor),
-            )
+            x = load(bands.values, start + j * W)
+            rate = maximum(load(scratch, position), rate_floor)
             term, slope, weight = cell(kind, x, rate, load(shapes, 0) * load(scratch, position + W))
             chunk_loss += term * differs(x, 0) if kind == GAMMA else term  # padding is no cell
             store(scratch, position, slope)

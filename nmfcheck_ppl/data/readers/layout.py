@@ -54,7 +54,7 @@ def labels_first(table: pd.DataFrame) -> pd.DataFrame:
         return table
     name, first, at = str(table.columns[0]), table.iloc[:, 0], found[0]
     others = [*range(1, at), *range(at + 1, table.shape[1])]
-    numeric = [at for at in found if not is_text(table.iloc[:, at])]
+    numeric = [other for other in found if not is_text(table.iloc[:, other])]
     if len(found) == 1 and (not numeric or table.iloc[:, at].is_unique):
         if name.lower() in ("", "unnamed: 0") and _ascends(first.tolist()):
             return table.iloc[:, [at, *others]]

@@ -4,7 +4,6 @@ import re
 import warnings
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy import sparse
 
@@ -13,7 +12,7 @@ from .common import Contents
 from .layout import DOC_NAME, TERM_NAME
 from .metadata import with_types
 from .numbers import is_text, to_numbers
-from .totals import TOTAL
+from .totals import TOTAL, refuse_totals
 
 _COUNT_NAME = re.compile(r"n|(count|freq|frequency|value|umi|read)s?", re.I)
 
@@ -63,8 +62,8 @@ def from_long(
         raise ValueError(f"The last document, {show(docs[-1])}, looks like totals. Remove it.")
     values = to_numbers(table.iloc[:, 2:], decimal, blank).ravel()
     matrix = sparse.coo_array((values, (rows, columns)), shape=(len(docs), len(terms)))
-    _refuse_totals(matrix.tocsr(), docs, "document")
-    _refuse_totals(matrix.T.tocsr(), terms, "term")
+    refuse_totals(matrix, docs, "document")
+    refuse_totals(matrix.T, terms, "term")
 
     for name, column in facts.items():
         varies = column.groupby(rows).nunique() > 1
@@ -74,12 +73,6 @@ def from_long(
     doc, term, count = map(show, table.columns)
     orientation = f"long table: column {doc} is documents, {term} is terms, {count} is counts"
     return Contents(matrix, orientation, docs.tolist(), terms.tolist(), metadata)
-
-
-def _refuse_totals(matrix: sparse.csr_array, labels: pd.Index, what: str) -> None:
-    for row in np.flatnonzero([bool(TOTAL.fullmatch(str(label))) for label in labels]):
-        if np.allclose(2 * matrix[[row]].toarray(), matrix.sum(axis=0), rtol=1e-9, atol=0):
-            raise ValueError(f"The {what} {show(labels[row])} holds totals. Remove its lines.")
 
 
 def _warn_of_lookalikes(labels: pd.Index, what: str) -> None:
