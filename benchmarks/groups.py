@@ -16,6 +16,7 @@ SIZES = {
     "random labels": 100,
     "random labels, overdispersed": 100,
     "groups differ in topic use": 100,
+    "small groups differ in topic use": 100,
     "speech labels, block": 200,
     "speech labels, no block": 20,
 }
@@ -46,6 +47,9 @@ def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
             counts, labels, terms = cases.group_structure(truth, rng)
         elif "overdispersed" in cell:
             counts = cases.negative_binomial(truth.rates, 2, rng)
+        elif cell.startswith("small"):  # threes with the same topic shares, and extra noise
+            labels = np.arange(len(counts)) // 3
+            counts = cases.negative_binomial(truth.rates[labels], 2, rng)
         elif "topic use" in cell:
             labels = truth.loadings.argmax(axis=1) == 0
         options = {"k": truth.k}

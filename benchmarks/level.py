@@ -1,4 +1,4 @@
-"""False alarms: how often the default test rejects counts drawn from the model itself."""
+"""False alarms on named cases: the paper's cases, and truths that were fitted to real counts."""
 
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,14 @@ import nmfcheck_ppl as nc
 from . import cases, study
 
 SMALL = ["10x16", "23x23", "92x23", "31x20", "100x200", "breast"]
-MIDDLE = ["short", "filtered", "inaugural150", "pcawg200", "map", "extra_topic"]
+MIDDLE = ["short", "filtered", "inaugural150", "pcawg200", "map"]
 SIZES = {
-    **{f"poisson/{case}": 1000 for case in SMALL},
-    **{f"multinomial/{case}": 1000 for case in SMALL},
-    **{f"middle/{case}": 200 for case in MIDDLE},
-    "middle/extra_topic": 1000,  # the hardest case: 200 leave its rate in doubt
-    "large/sotu1500": 30,
-    "large/pbmc400": 30,
-    "large/sotu": 10,
+    **{f"poisson/{case}": 200 for case in SMALL},
+    **{f"middle/{case}": 60 for case in MIDDLE},
+    "large/sotu1500": 15,
+    "large/pbmc400": 15,
 }
-_BASE_CASE = {"filtered": "300x1000", "map": "100x200", "extra_topic": "100x200"}
+_BASE_CASE = {"filtered": "300x1000", "map": "100x200"}
 
 
 def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
@@ -34,7 +31,7 @@ def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
     counts = nc.Counts(cases.true_counts(truth, rng, family))
     result = nc.bootstrap(
         counts.select(min_docs=5) if case == "filtered" else counts,
-        truth.k + (case == "extra_topic"),
+        truth.k,
         family=family,
         prior=nc.Prior() if case == "map" else None,
         n_outer=19 if group == "large" else None,
@@ -67,8 +64,6 @@ def table(runs: pd.DataFrame, statistic: str) -> pd.DataFrame:
         }
 
     rows = {cell: row(part) for cell, part in runs.groupby("cell", sort=False)}
-    for family in ("poisson", "multinomial"):
-        rows[f"{family}/pooled"] = row(runs[runs["cell"].str.startswith(family)]) | {"band": ""}
     return pd.DataFrame(rows).T.rename_axis("case")
 
 
@@ -97,12 +92,6 @@ def main() -> None:
     for statistic in ("dispersion", "kl"):
         study.show(statistic, table(runs, statistic))
     print(f"\nRefits that did not converge: {runs['unconverged'].sum()}")
-    panels: dict[str, dict[str, pd.Series]] = {}
-    for cell, p_values in runs.groupby("cell", sort=False)["dispersion_p_value"]:
-        group, case = cell.split("/")
-        if group != "large":
-            panels.setdefault(case, {})[group] = p_values
-    pp_plots(panels, study.FIGURES / "level.png")
 
 
 if __name__ == "__main__":

@@ -95,7 +95,9 @@ def check(
     schedule: dict[str, Any] = {"chains": chains, "draws": draws, "warmup": warmup}
     groups: dict[str, xr.Dataset]
 
-    if uses_own_model(model, model_kwargs, init, k, fit, family, prior, fixed_factors):
+    if uses_own_model(
+        model, model_kwargs, site, init, backend, k, fit, family, prior, fixed_factors
+    ):
         if group_by is not None or block is not None or sampler not in ("auto", "nuts"):
             raise ValueError(
                 "Your own model is sampled by NUTS and has no topics to compare by group, so leave "

@@ -8,7 +8,6 @@ from scipy import special
 
 import nmfcheck_ppl as nc
 from nmfcheck_ppl.checks import factor_model, pvalues
-from nmfcheck_ppl.checks.shrinkage import shrink_contrasts
 from nmfcheck_ppl.fitting.sparse_pass import SparsePass
 from nmfcheck_ppl.kernels.newton import update_rows
 from nmfcheck_ppl.results.inference_data import groups_of
@@ -163,19 +162,6 @@ def test_a_stricter_tolerance_leaves_the_null_unmoved():
     )
     assert abs((default - strict).mean()) < 0.1 * strict.std()
     assert float(default.std() / strict.std()) == pytest.approx(1, abs=0.05)
-
-
-def test_shrinkage_leaves_strong_topics_and_removes_a_spurious_one():
-    def contrasts(estimates):
-        rates = estimates.loadings[0] @ estimates.factors[0].T
-        scaled = rates / np.sqrt(np.outer(rates.sum(axis=1), rates.sum(axis=0)))
-        return np.linalg.svd(scaled, compute_uv=False)[1:4]
-
-    estimates = nc.fit(toys.counts(length=3000), 4, seed=0).estimates()
-    shrunk = shrink_contrasts(estimates)
-    kept = contrasts(shrunk) / contrasts(estimates)
-    assert kept[:2] == pytest.approx(1, abs=0.01) and kept[2] < 0.5
-    np.testing.assert_allclose(shrunk.sizes, estimates.sizes)
 
 
 def poison(monkeypatch, dtypes):

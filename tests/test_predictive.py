@@ -15,6 +15,8 @@ from nmfcheck_ppl.kernels.stack import Stack
 from nmfcheck_ppl.kernels.tables import deal_tokens
 from nmfcheck_ppl.results.inference_data import groups_of
 
+from . import toys
+
 RNG = np.random.default_rng(0)
 TRUTH = cases.truth("100x200", RNG)
 X = cases.true_counts(TRUTH, RNG)
@@ -40,7 +42,7 @@ def test_a_true_model_passes(family):
     result = nc.predictive_checks(counts, posterior(counts, family=family), seed=0)
     checks = table(result)
     assert (checks["z"].abs() < 4).all()
-    assert checks.index[checks["p_value"].isna()].tolist() == ["deviance"]
+    assert checks.index[checks["p_value"].isna()].tolist() == ["deviance", "zeros", "burstiness"]
     assert "sparse" in checks.at["deviance", "withheld"]
     assert stats.kstest(result["held_out"]["pit"], "uniform").pvalue > 1e-4
 
@@ -54,9 +56,7 @@ def test_overdispersion_is_found_and_the_negative_binomial_explains_it():
         )
         for family in ("poisson", "negative_binomial")
     )
-    assert (
-        poisson.loc[["dispersion", "burstiness", "held_out_dispersion"], "p_value"] == 0.05
-    ).all()
+    assert (poisson.loc[["dispersion", "held_out_dispersion"], "p_value"] == 0.05).all()
     assert (other.loc[["dispersion", "zeros", "held_out_dispersion"], "z"].abs() < 4).all()
 
 
@@ -141,18 +141,32 @@ def test_bad_input_is_named(sampled):
 
 
 @pytest.mark.parametrize(
-    ("name", "z", "fails"),
+    ("name", "z", "p_value"),
     [
-        ("dispersion", 3, True),
-        ("burstiness", 3, False),
-        ("burstiness", 6, True),
-        ("held_out_dispersion", -6, False),
-        ("held_out_dispersion", 3, True),
+        ("dispersion", 3, 0.01),
+        ("dispersion", -1, 2 * stats.norm.sf(1)),
+        ("held_out_dispersion", -6, 1),
+        ("held_out_dispersion", 1, 2 * stats.norm.sf(1)),
     ],
 )
-def test_allowances(name, z, fails):
-    """600,000 sparse tokens forgive two standard deviations."""
+def test_a_p_value_is_the_data_s_rank_among_the_replicates(name, z, p_value):
     counts = Stack.of(sparse.csr_array(6000 * np.eye(100)))
     normal = stats.norm.ppf((np.arange(199) + 0.5) / 199)
-    result = outcome({name: np.array([np.full(199, z), normal])}, counts, 0.05, 0)
-    assert (result["p_value"].item() <= 0.05) == fails
+    result = outcome({name: np.array([np.full(199, z), normal])}, {}, counts, 0.05, 0)
+    assert result["p_value"].item() == pytest.approx(p_value, abs=0.015)
+
+
+def test_a_statistic_is_withheld_under_any_name():
+    counts = toys.counts(60, 150, length=20)
+    idata = nc.sample_posterior(counts, 2, chains=1, draws=20, warmup=20, seed=0)
+    idata = nc.predictive_checks(
+        counts, idata, statistics={"dev": "deviance"}, n_replicates=9, held_out=False, seed=0
+    )
+    p_values = idata["predictive"]["p_value"].to_series()
+    assert set(p_values.index[p_values.isna()]) == {"dev", "deviance", "zeros", "burstiness"}
+    test = nc.bootstrap(
+        counts, 2, family="negative_binomial", statistics={"dev": "deviance"}, n_outer=5, seed=0
+    )["bootstrap"]
+    assert "absorbs" in test["withheld"].sel(statistic="dev").item()
+    with pytest.raises(ValueError, match="Two statistics are named 'dispersion'"):
+        nc.bootstrap(counts, 2, statistics={"dispersion": "zeros"})

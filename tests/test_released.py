@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 
 import nmfcheck_ppl as nc
@@ -38,8 +39,25 @@ def test_a_fit_opens_whole(name):
     assert float(fit.log_likelihood(COUNTS).sum()) == pytest.approx(expected["log_likelihood"])
 
 
-def test_a_checkpoint_is_recognised_and_kept(tmp_path):
+def test_a_checkpoint_that_cannot_go_on_says_why_and_is_kept(tmp_path):
     path = Path(shutil.copy(FOLDER / "finished.ckpt", tmp_path))
-    with pytest.raises(ValueError, match="another run"):
-        nc.bootstrap(COUNTS, 2, n_outer=39, seed=1, checkpoint=path)
+    with pytest.raises(ValueError, match=r"cannot be continued: release 0\.1\.0 drew"):
+        nc.bootstrap(COUNTS, 2, n_outer=39, seed=0, checkpoint=path)
     assert path.read_bytes() == (FOLDER / "finished.ckpt").read_bytes()
+
+
+def test_a_checkpoint_whose_replicates_still_hold_resumes(tmp_path, monkeypatch):
+    """Format 1 is format 2 without the fit, and without the settings that came with it."""
+    path, options = tmp_path / "run.ckpt", {"prior": nc.Prior(), "n_outer": 9, "seed": 0}
+    expected = nc.bootstrap(COUNTS, 2, checkpoint=path, **options)["bootstrap"]["outer"]
+    with np.load(path) as new, np.load(FOLDER / "finished.ckpt") as released:
+        settings = json.loads(str(new["nmfcheck_checkpoint"]))["settings"]
+        header = json.loads(str(released["nmfcheck_checkpoint"]))
+        arrays = {name: new[name] for name in released}
+    header["settings"] = {name: settings[name] for name in header["settings"]}
+    with path.open("wb") as file:
+        np.savez(file, **arrays | {"nmfcheck_checkpoint": json.dumps(header)})
+    monkeypatch.setattr("nmfcheck_ppl.checks.replicates.both_levels", None)  # none is drawn again
+    assert nc.bootstrap(COUNTS, 2, checkpoint=path, **options)["bootstrap"]["outer"].equals(
+        expected
+    )

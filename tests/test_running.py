@@ -8,13 +8,14 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nmfcheck_ppl as nc
-from nmfcheck_ppl.checks import factor_model
+from nmfcheck_ppl.checks import factor_model, replicates
 from nmfcheck_ppl.results.inference_data import groups_of
 from nmfcheck_ppl.runtime import checkpoint
 from nmfcheck_ppl.runtime.tasks import results_in_order
@@ -117,7 +118,7 @@ def test_another_run_s_checkpoint_is_refused_and_kept(tmp_path):
     before = path.read_bytes()
     for data, k, changes, named in [
         (X + 1, 3, {}, "data"),
-        (X, 2, {}, "fit"),
+        (X, 2, {}, "k"),
         (X, 3, {"seed": 4}, "seed"),
         (X, 3, {"n_inner": 2}, "n_inner"),
         (X, 3, {"family": "multinomial"}, "model"),
@@ -130,6 +131,55 @@ def test_another_run_s_checkpoint_is_refused_and_kept(tmp_path):
     with pytest.raises(ValueError, match="not a checkpoint"):
         nc.bootstrap(X, 3, checkpoint=path)
     assert path.read_text() == "my notes"
+
+
+def test_a_checkpoint_holds_its_fit_against_a_change_to_the_search(tmp_path, monkeypatch):
+    path = tmp_path / "run.ckpt"
+    expected = nc.bootstrap(X, 8, checkpoint=path, **OPTIONS)
+    assert "reduced_outer" in expected["bootstrap"]
+    monkeypatch.setattr("nmfcheck_ppl.fitting.search._HEAT_ITERATIONS", 3)
+    assert not nc.fit(X, 8, seed=3).factors.equals(expected["fit"]["factors"])
+    monkeypatch.setattr(replicates, "both_levels", None)  # none is drawn again
+    resumed = nc.bootstrap(X, 8, checkpoint=path, **OPTIONS)
+    assert_same(resumed, expected)
+    assert resumed["fit"]["factors"].equals(expected["fit"]["factors"])
+    with pytest.raises(ValueError, match=r"another run.*supplied_fit"):
+        nc.bootstrap(X, fit=nc.fit(X, 8, seed=1), checkpoint=path, **OPTIONS)
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (nc.select_k, {"ks": [1, 3, 4]}),
+        (nc.compare_families, {"k": 3, "families": ["poisson", "multinomial", "gaussian"]}),
+        (nc.check_groups, {"k": 3, "by": np.arange(40) % 2, "n_repeats": 1}),
+    ],
+)
+def test_several_bootstraps_resume_from_one_checkpoint(function, options, tmp_path, monkeypatch):
+    call = partial(function, X, n_outer=8, progress=False, **options)
+    path, batches, limit, both_levels = tmp_path / "run.ckpt", [], [np.inf], replicates.both_levels
+
+    def counted(plan, batch):
+        if len(batches) >= limit[0]:
+            raise KeyboardInterrupt
+        batches.append(batch)
+        return both_levels(plan, batch)
+
+    monkeypatch.setattr(replicates, "both_levels", counted)
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 1)
+    expected, n_batches = call(seed=3), len(batches)
+    batches.clear()
+    limit[0] = 6
+    with pytest.raises(KeyboardInterrupt):
+        call(seed=3, checkpoint=path)
+    limit[0] = np.inf
+    assert call(checkpoint=path).equals(expected)  # it finds its seed
+    assert len(batches) <= n_batches + 2  # a save may wait for a later batch
+    assert [file.name for file in tmp_path.iterdir()] == ["run.ckpt"]
+    with pytest.raises(ValueError, match=r"another run.*function"):
+        nc.bootstrap(X, 3, n_outer=8, checkpoint=path)
+    with pytest.raises(ValueError, match=r"another run.*data"):
+        function(X + 1, n_outer=8, checkpoint=path, **options)
 
 
 @pytest.mark.integration

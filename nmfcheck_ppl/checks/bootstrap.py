@@ -1,18 +1,19 @@
 """`bootstrap`: the goodness-of-fit test, from labelled counts to InferenceData.
 
-replicates.py holds the algorithm, and pvalues.py its last step.
+replicates.py holds the algorithm, pvalues.py its last step, and reduction.py its second null.
 """
 
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..fitting.api import Backend
+from ..fitting.api import BACKENDS, Backend
 from ..fitting.fit import Fit
 from ..fitting.subject import REFIT_TOL, prepare
 from ..models.families import Family
 from ..models.priors import Prior
 from ..results.inference_data import InferenceData, groups_of, require_same_model, with_groups
+from ..runtime.arguments import one_of
 from .examine import examine_own_model, examine_subject
 from .settings import Method, Settings
 from .statistics import Choices
@@ -89,7 +90,9 @@ def bootstrap(
     )
     if idata is not None:
         groups_of(idata)  # refuse anything else before the work
-    if uses_own_model(model, model_kwargs, init, k, fit, family, prior, fixed_factors):
+    if uses_own_model(
+        model, model_kwargs, site, init, backend, k, fit, family, prior, fixed_factors
+    ):
         from ..plugin.model import fit_own_model  # NumPyro is slow to import
 
         require_same_model(idata, None)
@@ -105,10 +108,17 @@ def bootstrap(
     return with_groups(idata, examine_subject(subject, settings, statistics, tol, backend))
 
 
-def uses_own_model(model: Any, model_kwargs: Any, init: Any, *built_in: Any) -> bool:
+def uses_own_model(
+    model: Any, model_kwargs: Any, site: str, init: Any, backend: str, *built_in: Any
+) -> bool:
     """Whether a call names a user's model. It must not also describe one of the package's."""
-    if model is None and (model_kwargs is not None or init is not None):
-        raise ValueError("model_kwargs and init belong to model=. To start from a Fit, use fit=.")
+    one_of(backend, "backend", BACKENDS)
+    if model is None and (model_kwargs is not None or site != "counts" or init is not None):
+        raise ValueError(
+            "model_kwargs, site and init belong to model=. To start from a Fit, use fit=."
+        )
     if model is not None and any(argument is not None for argument in built_in):
         raise ValueError("model= replaces k, fit, family, prior and fixed_factors. Leave them out.")
+    if model is not None and backend == "numba":
+        raise ValueError("Your own model runs in JAX, so leave out backend.")
     return model is not None

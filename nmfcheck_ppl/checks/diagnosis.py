@@ -7,12 +7,14 @@ import xarray as xr
 
 from ..data.labels import show_some
 from ..results.inference_data import InferenceData, groups_of
+from .decision import Decision, decision_of
 from .symptoms import CLEAR_Z
 
 _FEW = 0.15  # the most, as a share of all terms or documents
 _MOSTLY = 0.6  # of the excess variance
 _MUCH_CLEANER = 0.05  # the other items' effect, over that of the few
 _ONE_TOPIC_MATTERS = 0.2  # the share of the dispersion that one more topic removes
+_ONE_TOPIC_HELPS = 0.005  # a smaller share would be shown as 0%
 
 
 class Cause(NamedTuple):
@@ -25,7 +27,10 @@ def diagnose(idata: InferenceData, alpha: float) -> list[Cause]:
     """The likeliest cause first; none if nothing was rejected."""
     groups = groups_of(idata)
     by_group = _group_structure(groups, alpha) if "group_test" in groups else []
-    if "bootstrap" not in groups or not groups["bootstrap"]["p_value"][0] <= alpha:
+    if (
+        "bootstrap" not in groups
+        or decision_of(groups["bootstrap"], alpha) is not Decision.REJECTED
+    ):
         return by_group
     if "fit" not in groups or "symptoms" not in groups:
         return _few_items(groups["misfit"], alpha) + by_group or [_OWN_MODEL]
@@ -69,8 +74,10 @@ def _few_items(items: xr.Dataset, alpha: float) -> list[Cause]:
             items[[f"{kind}_{name}" for name in ("excess", "size", "q_value")]].to_pandas().dropna()
         )
         table.columns = ["excess", "size", "q_value"]
-        few = table["q_value"] <= alpha
-        if not 0 < few.sum() <= max(1, _FEW * len(table)) or few.all():
+        # Bad items bend the fit, which gets some others flagged too. The worst are the suspects.
+        flagged = table["excess"].where(table["q_value"] <= alpha)
+        few = flagged.rank(ascending=False) <= max(1, _FEW * len(table))
+        if not few.any() or few.all():
             continue
         bad, rest, total = table[few].sum(), table[~few].sum(), table["excess"].sum()
         is_local = rest["excess"] * bad["size"] < _MUCH_CLEANER * bad["excess"] * rest["size"]
@@ -99,9 +106,9 @@ def _excess_zeros(test: xr.Dataset, signs: xr.Dataset) -> list[Cause]:
 
 
 def _missing_topics(signs: xr.Dataset, k: int, n_fixed: int) -> list[Cause]:
-    if "next_topic_share" not in signs:
+    removed = float(signs.get("next_topic_share", 0))
+    if removed < _ONE_TOPIC_HELPS:
         return []
-    removed = max(float(signs["next_topic_share"]), 0)
     evidence = (
         f"The residuals share a pattern across documents (z = {float(signs['structure_z']):.0f}); "
         f"one more topic removes {removed:.0%} of the overdispersion."
@@ -141,7 +148,7 @@ def _noise(test: xr.Dataset, family: str, k: int, n_fixed: int) -> Cause:
 
 def _group_structure(groups: dict[str, xr.Dataset], alpha: float) -> list[Cause]:
     test, k = groups["group_test"], groups["fit"].sizes["topic"] if "fit" in groups else "k"
-    if test["p_value"] > alpha:
+    if decision_of(test, alpha) is not Decision.REJECTED:
         return []
     name = test.attrs["grouping"]
     terms = list(

@@ -24,6 +24,14 @@ class Effect(NamedTuple):
     effect_lower: float
     effect_upper: float
 
+    def joined(self, other: "Effect") -> "Effect":
+        """The least effect between two fits' estimates, and an interval that holds both."""
+        return Effect(
+            float(np.median([self.effect, other.effect, 0])),
+            min(self.effect_lower, other.effect_lower),
+            max(self.effect_upper, other.effect_upper),
+        )
+
 
 def effect(
     observed: Evidence, tally: Tally, alpha: float, estimator: Estimator | None, seed: int

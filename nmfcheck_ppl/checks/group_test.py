@@ -25,23 +25,36 @@ _N_REPORTED = 50
 def group_test(subject: Subject, grouping: Grouping, seed: int) -> xr.Dataset:
     """The `group_test` group."""
     names = grouping.groups
-    terms, topics, expected, scores, variances = _scores(subject.fitted, grouping.units)
+    terms, topics, expected, scores, modelled = _scores(subject.fitted, grouping.units)
+    squares, fourth_powers = scores**2, scores**4
+    all_squares = squares.sum(axis=0) + 1e-30
+    # The model's variance steadies small groups; the squares allow for overdispersion.
+    variances = (modelled + squares) / 2
 
     def group_sums(unit_labels: np.ndarray, *parts: np.ndarray) -> list[np.ndarray]:
         ones, shape = np.ones(len(unit_labels), np.float32), (len(names), len(unit_labels))
         members = sparse.csr_array((ones, (unit_labels, np.arange(shape[1]))), shape=shape)
         return [members @ part for part in parts]
 
-    def chi_squares(shuffle: int) -> tuple[np.ndarray, bool]:
+    def measure(shuffle: int) -> tuple[np.ndarray, float, bool]:
         rng = stream(seed, "shuffles", shuffle)
         labels = grouping.shuffled(rng) if shuffle else grouping.labels  # the real ones come first
-        sums, spreads = group_sums(labels, scores, variances)
+        sums, own, own_squared, spreads = group_sums(
+            labels, scores, squares, fourth_powers, variances
+        )
         chi = (sums**2 / (spreads + 1e-30)).sum(axis=0, dtype=float)
-        return chi, grouping.is_restored_by(labels)
+        agreement = _agreement(sums, own, own_squared, all_squares)
+        return chi, agreement, grouping.is_restored_by(labels)
 
-    chi, restored = map(np.array, zip(*thread_map(chi_squares, range(N_SHUFFLES + 1)), strict=True))
+    measured = thread_map(measure, range(N_SHUFFLES + 1))
+    chi, agreement, restored = map(np.array, zip(*measured, strict=True))
     z = (chi - len(names) + 1) / np.sqrt(2 * max(len(names) - 1, 1))
-    statistic = (np.maximum(z, 0) ** 2).sum(axis=1)  # squares favour a few strong differences
+    # The first finds a few strong differences between large groups, and the second many slight
+    # ones, or small groups. Each labelling is judged by the one that stands out more.
+    both = np.stack([(np.maximum(z, 0) ** 2).sum(axis=1), agreement])
+    # In small groups the first hardly varies, so it is given at least its spread under normal z.
+    least_spreads = np.array([[np.sqrt(1.25 * len(terms))], [1]])
+    statistic = _standardised(both, both, least_spreads).max(axis=0)
     top = np.argsort(-z[0], kind="stable")[:_N_REPORTED]
     sums, spreads, wanted = group_sums(
         grouping.labels, scores[:, top], variances[:, top], expected[:, top]
@@ -50,9 +63,9 @@ def group_test(subject: Subject, grouping: Grouping, seed: int) -> xr.Dataset:
     all_terms = subject.data.counts.terms[subject.data.frame.terms]
     return xr.Dataset(
         {
-            "p_value": np.mean(statistic >= statistic[0] * (1 - 1e-6)),
+            "p_value": np.mean(statistic >= statistic[0] - 1e-4),
             "smallest_p_value": restored.mean(),  # high when there are few blocks to shuffle
-            "z": (statistic[0] - statistic[1:].mean()) / max(statistic[1:].std(ddof=1), 1e-12),
+            "z": _standardised(both[:, :1], both[:, 1:], least_spreads).max(),
             "term": ("rank", storable(all_terms[terms[top]])),
             "topic": ("rank", storable(subject.fit.labels[2][topics[top]])),
             "most_used_by": ("rank", storable(names[highest[0]])),
@@ -69,6 +82,24 @@ def group_test(subject: Subject, grouping: Grouping, seed: int) -> xr.Dataset:
             seed=seed,
         ),
     )
+
+
+def _agreement(
+    sums: np.ndarray, squares: np.ndarray, fourth_powers: np.ndarray, all_squares: np.ndarray
+) -> float:
+    """A z for the products of the scores of two units in one group. Arrays are (group, pair).
+
+    Its mean is 0 and its variance 1 however small the groups are, and whichever topics they use.
+    """
+    squared_products = np.maximum(squares**2 - fourth_powers, 0)
+    # The fit makes a pair's scores sum to 0, which makes every product a little negative.
+    products = (sums**2 - squares + squared_products / all_squares).sum(dtype=float)
+    return float(products / np.sqrt(2 * squared_products.sum(dtype=float) + 1e-12))
+
+
+def _standardised(values: np.ndarray, among: np.ndarray, least_spreads: np.ndarray) -> np.ndarray:
+    spread = among.std(axis=1, ddof=1, keepdims=True)
+    return (values - among.mean(axis=1, keepdims=True)) / np.maximum(spread, least_spreads)
 
 
 def _scores(fitted: Fitted, units: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -93,5 +124,5 @@ def _scores(fitted: Fitted, units: np.ndarray) -> tuple[np.ndarray, ...]:
         for total, factor in zip(sums, (cells.rates, cells.counts - cells.rates), strict=False):
             total[present] += members @ (weights * factor[:, places])
         sums[2, present] += members @ (weights * shares)
-    # The model's variance steadies small groups; the squares allow for overdispersion.
-    return terms, topics, sums[0], sums[1], (sums[2] + sums[1] ** 2) / 2
+    scale = np.sqrt((sums[2] + sums[1] ** 2).mean(axis=0)) + 1e-15  # so that pairs weigh alike
+    return terms, topics, sums[0] / scale, sums[1] / scale, sums[2] / scale**2

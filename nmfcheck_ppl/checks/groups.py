@@ -12,16 +12,19 @@ from ..fitting.subject import prepare
 from ..models.families import Family, as_family
 from ..results.inference_data import InferenceData, with_groups
 from ..runtime.arguments import whole_number
+from ..runtime.fingerprint import fingerprint
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import as_seed, stream
-from .bootstrap import bootstrap
+from .decision import Decision, decision_of
 from .examine import NothingToTest
 from .group_test import group_test
 from .groupings import Grouping
+from .series import Series
 
 WHOLE = "(all)"
 _MOST_GROUPS = 200
 _AVERAGED = ("p_value", "z", "effect")
+_NO_VERDICT = Decision.NO_VERDICT.value
 
 
 def compare_groups(
@@ -93,15 +96,20 @@ def check_groups(
     Returns
     -------
     pandas.DataFrame
-        A row for the whole and for each group: ``n_docs``, and over the repeats the mean
-        ``p_value``, ``z`` and ``effect`` and the number of ``rejections``. A part may pass merely
-        because it is smaller, so the first row also has the direct test's ``difference_p_value``.
-        ``terms`` are those that differ most, and in a group's row those that it overuses.
+        A row for the whole and for each group: ``n_docs``; over the repeats the mean ``p_value``,
+        ``z`` and ``effect``; the number of ``rejections``, which is missing if no repeat gave a
+        verdict; and the ``verdict`` that most repeats gave. A part may pass merely because it is
+        smaller, so the first row also has the direct test's ``difference_p_value``. ``terms`` are
+        those that differ most, and in a group's row those that it overuses.
     """
-    seed, n_repeats = as_seed(seed), whole_number(n_repeats, "n_repeats", 1)
-    counts = as_counts(X, support=as_family(family).support)
+    family, n_repeats = as_family(family), whole_number(n_repeats, "n_repeats", 1)
+    counts = as_counts(X, support=family.support)
+    series = Series.checked("check_groups", counts, options | {"alpha": alpha}, seed, False)
+    seed = series.settings.seed
     labels = counts.grouping(by)
     whole_number(labels.nunique(), "The number of groups", 1, _MOST_GROUPS)
+    codes, names = pd.factorize(labels, sort=True)
+    series.settings.checkpoint.claim(k=k, family=family.name, by=fingerprint(codes))
     direct = compare_groups(
         counts, k, by=by, block=block, family=family, seed=seed, progress=progress
     )["group_test"]
@@ -110,33 +118,37 @@ def check_groups(
     )
     differing = differing[differing["term_p_value"] <= alpha]
     parts = {WHOLE: np.ones(len(labels), bool)}
-    parts |= {name: (labels == name).to_numpy() for name in pd.factorize(labels, sort=True)[1]}
+    parts |= {name: (labels == name).to_numpy() for name in names}
     rows = []
     with progress_bar(progress, "Groups", len(parts) * n_repeats, "bootstraps") as bar:
         for number, (name, members) in enumerate(parts.items()):
             seeds = stream(seed, "repeats", number).integers(2**32, size=n_repeats)
-            row: dict[str, Any] = {"n_docs": members.sum(), "note": ""}
+            row: dict[str, Any] = {"n_docs": members.sum(), "verdict": _NO_VERDICT, "note": ""}
             try:
                 if min(members.sum(), counts.matrix[members].nnz) <= k:
                     raise NothingToTest
                 part, runs = counts.select(members), []
-                for one in seeds:
-                    result = bootstrap(
-                        part, k, family=family, alpha=alpha, seed=one, progress=False, **options
-                    )["bootstrap"]
-                    runs.append([float(result.isel(statistic=0)[name]) for name in _AVERAGED])
+                for one in seeds.tolist():
+                    subject = series.prepare(part, k, family, one)
+                    runs.append(series.verdict(f"group {number}, seed {one}", subject, one))
                     bar.update()
-                row |= dict(zip(_AVERAGED, np.mean(runs, axis=0), strict=True))
-                row["rejections"] = sum(run[0] <= alpha for run in runs)
+                row |= _over_repeats(pd.DataFrame(runs))
             except NothingToTest:
                 row["note"] = f"too small for {k} topics"
             is_own = differing["most_used_by"].astype(str) == str(name)
             terms = differing["term"] if number == 0 else differing["term"][is_own]
             rows.append(row | {"terms": ", ".join(map(str, terms.unique()[:10]))})
     rows[0]["difference_p_value"] = float(direct["p_value"])
-    if direct["smallest_p_value"] > alpha:
+    if decision_of(direct, alpha) is Decision.NO_VERDICT:
         rows[0]["note"] = "too few blocks to show a difference"
-    columns = ["n_docs", *_AVERAGED, "rejections", "difference_p_value", "terms", "note"]
+    columns = ["n_docs", *_AVERAGED, "rejections", "verdict", "difference_p_value", "terms", "note"]
     table = pd.DataFrame(rows, pd.Index(list(parts), name=labels.name), columns)
     table["rejections"] = table["rejections"].astype("Int64")
     return table if table["note"].any() else table.drop(columns="note")
+
+
+def _over_repeats(runs: pd.DataFrame) -> dict[str, Any]:
+    row = runs[list(_AVERAGED)].mean().to_dict() | {"verdict": runs["verdict"].mode().iloc[-1]}
+    if (runs["verdict"] != _NO_VERDICT).any():
+        row["rejections"] = (runs["verdict"] == Decision.REJECTED).sum()
+    return row

@@ -37,6 +37,8 @@ def held_out(subject: Subject, seed: int) -> HeldOut:
     overdispersion into the training part, and favour too many topics.
     """
     stack, k = subject.data.stack, subject.fit.k
+    if min(stack.shape[1:]) < 2:
+        raise ValueError("Choosing k needs at least two documents and two terms that have counts.")
     estimator, scorer = subject.estimator(_TOL), subject.fit.family
     weighted, weights = stack, np.ones(stack.shape[2])
     if isinstance(scorer, Poisson):
@@ -52,6 +54,8 @@ def held_out(subject: Subject, seed: int) -> HeldOut:
     def one_fold(turn: int) -> tuple[Folds, Estimates]:
         folds = (rows + turn) % N_FOLDS, columns
         is_seen = np.repeat(folds[0], stack.row_nonzeros[0]) != columns[stack.indices]
+        if not is_seen.any():
+            raise ValueError("There are too few counts to hold some out and fit the rest.")
         training = weighted.keep(is_seen)
         fixed, starts = np.empty((len(columns), 0)), stream(seed, "held-out starts", k, turn)
         batch = folds[0][None], folds[1][None]

@@ -38,7 +38,8 @@ def _exposures(fitted: Fitted) -> np.ndarray:
     return fitted.estimates.loadings
 
 
-MEASURES: dict[str, Statistic] = {"doc": _doc_scores, "term": _term_scores, "total": _totals}
+TOTALS: dict[str, Statistic] = {"total": _totals}
+MEASURES: dict[str, Statistic] = {"doc": _doc_scores, "term": _term_scores} | TOTALS
 # Under fixed factors each row is a problem of its own, often with too few counts to repeat a term.
 # Its deviance also notices single counts where the topics expect none.
 FIXED_MEASURES: dict[str, Statistic] = MEASURES | {

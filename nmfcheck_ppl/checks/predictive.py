@@ -34,7 +34,8 @@ NOTE = "Posterior predictive p-values are conservative: the posterior has seen t
 Pairs = dict[str, np.ndarray]  # for each statistic: (observed or replicated, replicate)
 
 _LARGE = 500_000  # visited cells from which the default number of replicates is halved
-_TOKENS_FOR_ONE_SD = 150_000  # of bias from the prior, as measured on a truth fitted to text
+# Real topics are sharper than any Gamma prior, and on sparse counts these statistics notice.
+_MOVED_BY_THE_PRIOR = [BUILT_IN[name] for name in ("deviance", "kl", "zeros", "burstiness")]
 
 
 def predictive_checks(
@@ -52,7 +53,7 @@ def predictive_checks(
 
     The default statistics are the dispersion, the deviance, the share of zeros, the largest count
     and the burstiness. Their p-values are conservative, because the posterior has seen the data.
-    On sparse counts the deviance's is withheld.
+    On sparse counts those of the deviance, the zeros and the burstiness are withheld.
 
     Parameters
     ----------
@@ -118,7 +119,7 @@ def predictive_groups(
     groups = {}
     if unseen is not None:
         pairs[HELD_OUT], groups["held_out"] = unseen
-    return {"predictive": outcome(pairs, data.stack, alpha, seed), **groups}
+    return {"predictive": outcome(pairs, chosen, data.stack, alpha, seed), **groups}
 
 
 def keeps_margins(subject: Subject) -> bool:
@@ -153,15 +154,18 @@ def measure_pairs(
     return dict(zip(statistics, values.transpose(1, 2, 0), strict=True))
 
 
-def outcome(pairs: Pairs, counts: Stack, alpha: float, seed: int) -> xr.Dataset:
+def outcome(
+    pairs: Pairs, statistics: Mapping[str, Statistic], counts: Stack, alpha: float, seed: int
+) -> xr.Dataset:
     """The `predictive` group. Each p-value is two-sided, and compares the values draw by draw."""
     observed, replicated = np.stack(list(pairs.values()), axis=1)
     excess = observed - replicated
     spread = excess.std(axis=1, ddof=1)
-    withheld = np.array([_reason(name, counts) for name in pairs], object)
-    low, high = np.array([_allowance(name, counts) for name in pairs]).T
-    forgiven = np.clip(excess.mean(axis=1), -np.where(spread > 0, low, 0) * spread, high * spread)
-    p_value = np.where(withheld == "", rank_p_value(forgiven, excess), np.nan)
+    withheld = np.array([_reason(statistics.get(name), counts) for name in pairs], object)
+    p_value = rank_p_value(np.zeros(len(excess)), excess)
+    # The held-out chains start where the block was seen, so only too high a value is evidence.
+    is_too_low = np.isin(list(pairs), HELD_OUT) & (np.median(excess, axis=1) < 0)
+    p_value = np.where(withheld == "", np.where(is_too_low, 1, p_value), np.nan)
     dims = ("statistic", "replicate")
     return xr.Dataset(
         {
@@ -176,17 +180,8 @@ def outcome(pairs: Pairs, counts: Stack, alpha: float, seed: int) -> xr.Dataset:
     )
 
 
-def _allowance(name: str, counts: Stack) -> tuple[float, float]:
-    """How many standard deviations below and above its replicates a true model's data may lie."""
-    if name == HELD_OUT:  # its chains start where the block was seen, and may not forget it
-        return np.inf, 0
-    if name in ("zeros", "burstiness") and is_sparse(counts):  # no prior is quite like real topics
-        return (float(np.sqrt(counts.row_totals.sum() / _TOKENS_FOR_ONE_SD)),) * 2
-    return 0, 0
-
-
-def _reason(name: str, counts: Stack) -> str:
+def _reason(statistic: Statistic | None, counts: Stack) -> str:
     """Why a p-value is withheld, or nothing."""
-    if name in ("deviance", "kl") and is_sparse(counts):
+    if statistic in _MOVED_BY_THE_PRIOR and is_sparse(counts):
         return "on sparse counts it tests the prior's shape more than the model"
     return ""

@@ -13,14 +13,33 @@ Method = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 def bias_corrected(observed: np.ndarray, outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
     """Remove the first level's bias, as the second level measures it, and rank among the T*."""
-    corrected = outer.mean(axis=-1) + deviation(observed, outer, inner)
-    return rank_p_value(corrected, outer)
+    return rank_p_value(_corrected(observed, outer, inner), outer)
+
+
+def of_two_nulls(observed: np.ndarray, outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """The same where the truth is one of two nulls, on the first axis, or lies between them.
+
+    Data must be beyond both, on one side, so a tail counts the replicates of both that reach the
+    data. Where the nulls agree, that is the usual doubling. Where they are far apart, a true model
+    can stray on one side only, and that tail has the whole level (as in Imbens and Manski 2004).
+    """
+    beyond = _beyond(_corrected(observed, outer, inner), outer).sum(axis=1).min(axis=0)
+    n_outer = outer.shape[-1]
+    return np.clip((1 + beyond) / (n_outer + 1), smallest_p_value("bias_corrected", n_outer), 1)
+
+
+def _corrected(observed: np.ndarray, outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    return outer.mean(axis=-1) + deviation(observed, outer, inner)
 
 
 def deviation(observed: np.ndarray, outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
     """T less its bias-corrected null mean."""
-    null_mean = 2 * outer.mean(axis=-1) - inner.mean(axis=(-2, -1))
-    return (observed - null_mean) / correction_noise(*inner.shape[-2:])
+    return (observed - corrected_mean(outer, inner)) / correction_noise(*inner.shape[-2:])
+
+
+def corrected_mean(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """The first level's mean, moved back by as much as the second level moved on."""
+    return 2 * outer.mean(axis=-1) - inner.mean(axis=(-2, -1))
 
 
 def correction_noise(n_outer: int, n_inner: int) -> float:
@@ -45,11 +64,15 @@ METHODS: dict[str, Method] = {f.__name__: f for f in (bias_corrected, prepivot, 
 
 
 def rank_p_value(value: np.ndarray, null: np.ndarray) -> np.ndarray:
-    """Two-sided, never 0. Values within rounding error of each other are ties."""
+    """Two-sided, never 0."""
+    return np.minimum(1, 2 * (1 + _beyond(value, null).min(axis=0)) / (null.shape[-1] + 1))
+
+
+def _beyond(value: np.ndarray, null: np.ndarray) -> np.ndarray:
+    """How many are at least, and at most, the value. Values within rounding error are ties."""
     value = np.asarray(value)[..., None]
     slack = 1e-12 * np.abs(value)
-    tail = np.minimum((null >= value - slack).sum(axis=-1), (null <= value + slack).sum(axis=-1))
-    return np.minimum(1, 2 * (1 + tail) / (null.shape[-1] + 1))
+    return np.stack([null >= value - slack, null <= value + slack]).sum(axis=-1)
 
 
 def smallest_p_value(method: str, n_outer: int) -> float:
@@ -66,7 +89,8 @@ def monte_carlo_error(
     """The p-value's standard deviation over resamples of the outer replicates."""
     n_outer = outer.shape[-1]
     resamples = rng.integers(n_outer, size=(40, n_outer))
-    return np.std([method(observed, outer[:, i], inner[:, i]) for i in resamples], axis=0, ddof=1)
+    p_values = [method(observed, outer[..., i], inner[..., i, :]) for i in resamples]
+    return np.std(p_values, axis=0, ddof=1)
 
 
 def _equal_tailed(value: np.ndarray, null: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Choose the number of topics, and the family."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,15 +9,15 @@ import pandas as pd
 
 from ..data.counts import as_counts
 from ..fitting.api import MAX_VISITED_CELLS, check_k
-from ..fitting.subject import prepare
 from ..models.families import Family, Tweedie, as_family
-from ..runtime.arguments import proportion, whole_number
+from ..runtime.arguments import whole_number
 from ..runtime.progress import progress_bar
-from ..runtime.seeds import as_seed
-from .bootstrap import bootstrap
+from .decision import Decision
 from .held_out import held_out
+from .series import Series
 
 FAMILIES = ("poisson", "negative_binomial", "gaussian", "tweedie:1.5", "gamma")
+_TOO_CLOSE = 1.0  # log-likelihoods that differ by less are no evidence, whatever their error
 
 
 def select_k(
@@ -46,25 +47,32 @@ def select_k(
     -------
     pandas.DataFrame
         By k: the ``held_out`` log-likelihood and its ``se``; the ``difference`` from the best and
-        its ``difference_se``; the test's ``z`` and ``p_value``; ``stability``, the similarity from
-        0 to 1 with which the folds find the least stable topic again; and ``recommended``, the
-        smallest k within one standard error of the best.
+        its ``difference_se``; the test's ``z``, ``p_value``, ``verdict`` and
+        ``supported_topics``; ``stability``, the similarity from 0 to 1 with which the folds find
+        the least stable topic again; and ``recommended``, the smallest k within one standard error
+        of the best. If that is at an end of `ks`, a warning and its ``note`` say so.
     """
-    family, seed = as_family(family), as_seed(seed)
+    family = as_family(family)
     counts = as_counts(X, support=family.support)
+    series = Series.checked("select_k", counts, options, seed, progress)
+    if options.get("fixed_factors") is not None:
+        raise ValueError("select_k compares free topics, so leave out fixed_factors.")
+    series.settings.checkpoint.claim(family=family.name)
+    seed = series.settings.seed
     whole_number(int(np.prod(counts.shape)), "The number of cells to score", 1, MAX_VISITED_CELLS)
     if not isinstance(ks, Iterable) or not (ks := sorted({check_k(k, counts, family) for k in ks})):
         raise ValueError("ks must list the numbers of topics to compare, such as range(2, 11).")
     scores, rows = [], []
     with progress_bar(progress, "Choosing k", len(ks), "models") as bar:
         for k in ks:
-            subject = prepare(counts, k, family=family, seed=seed, progress=False)
+            subject = series.prepare(counts, k, family, seed)
             by_document, stability = held_out(subject, seed)
             scores.append(by_document)
-            rows.append({"stability": stability, "z": np.nan, "p_value": np.nan})
+            rows.append(
+                {"stability": stability, "verdict": Decision.NO_VERDICT.value if test else None}
+            )
             if test and subject.residual_freedom:
-                result = bootstrap(counts, fit=subject.fit, seed=seed, progress=progress, **options)
-                rows[-1] |= _verdict(result)
+                rows[-1] |= series.verdict(f"k = {k}", subject, seed)
             bar.update()
     by_k = np.array(scores)
     gaps, root = by_k - by_k[by_k.sum(axis=1).argmax()], np.sqrt(by_k.shape[1])
@@ -74,9 +82,24 @@ def select_k(
         difference=gaps.sum(axis=1),
         difference_se=root * gaps.std(axis=1),
     )
-    table["recommended"] = table.index == (-table["difference"] <= table["difference_se"]).idxmax()
+    chosen = (-table["difference"] <= table["difference_se"].clip(lower=_TOO_CLOSE)).idxmax()
     scoring = ["held_out", "se", "difference", "difference_se"]
-    return table[[*scoring, "z", "p_value", "stability", "recommended"]]
+    testing = ["z", "p_value", "verdict", "supported_topics"]
+    table = table.reindex(columns=[*scoring, *testing, "stability"])
+    table["recommended"] = table.index == chosen
+    if note := _short_grid(chosen, ks, min(counts.shape)):
+        warnings.warn(note, stacklevel=2)
+        table["note"] = np.where(table["recommended"], note, "")
+    return table
+
+
+def _short_grid(chosen: int, ks: list[int], most: int) -> str:
+    """A choice at an end of the grid may only be the nearest to a better one outside it."""
+    if chosen == ks[-1] < most:
+        return f"The grid is too short: {chosen} is its largest k, so try larger ones."
+    if chosen == ks[0] > 1:
+        return f"The grid is too short: {chosen} is its smallest k, so try smaller ones."
+    return ""
 
 
 def compare_families(
@@ -103,12 +126,16 @@ def compare_families(
     Returns
     -------
     pandas.DataFrame
-        By family: its test's ``statistic``, ``z``, ``p_value`` and whether it ``passes``; its
-        ``dispersion``; its ``log_likelihood``, comparable only within one ``scale``; a ``note``
-        on why it was skipped; and ``recommended``. That is the first count family that passes,
-        or else the likeliest real-valued one that does, or none.
+        By family: its test's ``statistic``, ``z``, ``p_value`` and ``verdict``, and whether it
+        ``passes``; its ``supported_topics`` and ``dispersion``; its ``log_likelihood``, comparable
+        only within one ``scale``; a ``note`` on why it was skipped; and ``recommended``. That is
+        the first count family that passes, or else the likeliest real-valued one that does, or
+        none.
     """
-    data, seed, alpha = as_counts(X, support="real"), as_seed(seed), proportion(alpha, "alpha")
+    data = as_counts(X, support="real")
+    series = Series.checked("compare_families", data, options | {"alpha": alpha}, seed, progress)
+    series.settings.checkpoint.claim(k=whole_number(k, "k", 1))
+    seed = series.settings.seed
     values = data.matrix.data
     has_zeros, is_whole = len(values) < np.prod(data.shape), bool((values == np.rint(values)).all())
     rows: dict[str, dict[str, Any]] = {}
@@ -117,27 +144,25 @@ def compare_families(
             counts = as_counts(data, support=family.support)
         except ValueError:
             note = f"skipped: needs {_NEEDS[family.support]}"
-            rows[family.name] = {"passes": False, "note": note}
+            rows[family.name] = {"verdict": Decision.NO_VERDICT.value, "note": note}
             continue
-        fit = prepare(counts, k, family=family, seed=seed, progress=progress).fit
-        result = bootstrap(counts, fit=fit, alpha=alpha, seed=seed, progress=progress, **options)
-        row = _verdict(result)
+        subject = series.prepare(counts, k, family, seed)
+        fit, row = subject.fit, series.verdict(family.name, subject, seed)
         scale = "probability given totals" if family.fixes_totals else "probability"
         note = ""
         if isinstance(family, Tweedie):
             scale = "density, with mass at 0" if has_zeros and family.power else "density"
             note = "approximates whole numbers" if is_whole else ""
         rows[family.name] = row | {
-            "statistic": result["bootstrap"]["statistic"].values[0],
-            "passes": row["p_value"] > alpha,
             "dispersion": np.nan if fit.dispersion is None else float(fit.dispersion.median()),
             "log_likelihood": float(fit.log_likelihood(counts).sum()),
             "scale": scale,
             "note": note,
         }
-    of_test = ["statistic", "z", "p_value", "passes"]
+    of_test = ["statistic", "z", "p_value", "verdict", "passes", "supported_topics"]
     columns = [*of_test, "dispersion", "log_likelihood", "scale", "note"]
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="family"), columns)
+    table["passes"] = table["verdict"] == Decision.PASSES
     return table.assign(recommended=table.index == _choice(table[table["passes"]]))
 
 
@@ -151,7 +176,3 @@ def _choice(passing: pd.DataFrame) -> str | None:
         if len(rivals):
             return rivals.index[0] if scale == "probability" else rivals["log_likelihood"].idxmax()
     return None
-
-
-def _verdict(result: Any) -> dict[str, float]:
-    return {name: float(result["bootstrap"][name][0]) for name in ("z", "p_value")}

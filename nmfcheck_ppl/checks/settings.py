@@ -1,12 +1,12 @@
 """How to run the bootstrap, whatever the model."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ..runtime.arguments import one_of, proportion, whole_number
 from ..runtime.checkpoint import Checkpoint
-from ..runtime.seeds import as_seed
+from ..runtime.seeds import as_seed, stream
 from ..runtime.tasks import n_workers
 from .pvalues import METHODS
 
@@ -37,6 +37,7 @@ class Settings:
         checkpoint: str | os.PathLike[str] | None,
         seed: int | None,
         progress: bool,
+        function: str = "bootstrap",
     ) -> "Settings":
         one_of(method, "method", list(METHODS))
         default_outer, default_inner = _DEFAULT_SIZES[method]
@@ -46,7 +47,12 @@ class Settings:
         n_workers(executor)
         saved = Checkpoint(checkpoint)
         seed = as_seed(saved.settings.get("seed") if seed is None else seed)
-        saved.claim(method=method, n_outer=n_outer, n_inner=n_inner, seed=seed)
+        saved.claim(function=function, method=method, n_outer=n_outer, n_inner=n_inner, seed=seed)
         return cls(
             method, n_outer, n_inner, proportion(alpha, "alpha"), executor, saved, seed, progress
         )
+
+    def part(self, name: str) -> "Settings":
+        """For a further bootstrap of this run: other replicates, and a part of the checkpoint."""
+        seed = int(stream(self.seed, name).integers(2**32))
+        return replace(self, checkpoint=self.checkpoint.part(name), seed=seed)

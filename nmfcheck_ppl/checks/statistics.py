@@ -92,6 +92,10 @@ def choose_statistics(
         if not callable(choice):
             if choice not in BUILT_IN:
                 raise ValueError(f"Unknown statistic {choice!r}. Choose from {list(BUILT_IN)}.")
+            if name != choice and (name in chosen or name in BUILT_IN):
+                raise ValueError(
+                    f"Two statistics are named {name!r}. Give {choice!r} another name."
+                )
             chosen[name] = BUILT_IN[choice]
         elif name in chosen or name in BUILT_IN:
             raise ValueError(f"Two statistics are named {name!r}. Name them with a dict.")

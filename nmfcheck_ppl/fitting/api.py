@@ -3,7 +3,7 @@
 import math
 import time
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,7 @@ MAX_VISITED_CELLS = 20_000_000_000  # for the families that must visit every zer
 MAX_TOTAL = 2**53
 _DENSE_FROM, _WORTH_A_DEVICE = 0.1, 1_000
 Backend = Literal["auto", "numba", "jax"]
+BACKENDS = get_args(Backend)
 
 
 def fit(
@@ -147,7 +148,7 @@ def family_of(family: str | Family | None, given: Fit | None) -> Family:
 
 def choose_backend(backend: Backend, data: Trimmed) -> Literal["numba", "jax"]:
     """On a CPU the Numba pass is the faster one even for dense counts (docs/performance.md)."""
-    one_of(backend, "backend", ("auto", "numba", "jax"))
+    one_of(backend, "backend", BACKENDS)
     if backend != "auto":
         return backend
     n_cells, nonzeros = math.prod(data.stack.shape), len(data.stack.values)

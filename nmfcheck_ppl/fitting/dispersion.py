@@ -14,6 +14,7 @@ from .fitted import Fitted
 
 SMALLEST = 1e-6  # a negative binomial this close to Poisson stands in for it
 _LARGEST = 1e4
+_SPREAD_STEPS = 10
 _IN_USE = 1e-6  # a topic with a smaller share of a row or column sits on the boundary
 
 Folds = tuple[np.ndarray, np.ndarray]
@@ -48,16 +49,27 @@ def estimate_dispersions(fitted: Fitted, n_fixed: int, folds: Folds | None = Non
     information /= np.maximum(1 + (present[:, None] - estimates[2 + axis]) * typical, 1e-3) ** 2
     mean = np.clip(np.average(own, axis=1, weights=information), SMALLEST, _LARGEST)[:, None]
     if family.by != "shared":
-        mean = np.clip(_shrink(own, information, mean), mean / 20, _LARGEST)
+        mean = np.clip(_shrink(own, information, typical, mean), mean / 20, _LARGEST)
     by_row, by_column = (mean * ones[side] if side == axis else ones[side] for side in (0, 1))
     return estimates._replace(row_dispersions=by_row, column_dispersions=by_column)
 
 
-def _shrink(own: np.ndarray, information: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """Empirical Bayes: pull each estimate to the mean by the share of its spread that is noise."""
-    noise = (2 + 6 * mean) / information
-    spread = np.average((own - mean) ** 2 - noise, axis=1, weights=information, keepdims=True)
-    spread = np.maximum(spread, 0)
+def _shrink(
+    own: np.ndarray, information: np.ndarray, typical: np.ndarray, mean: np.ndarray
+) -> np.ndarray:
+    """Empirical Bayes: pull each estimate to the mean by the share of its spread that is noise.
+
+    The spread is a weighted moment estimate, which gives each item the weight that its
+    precision earns. Otherwise the many rare terms, whose counts can show nothing, would decide it.
+    """
+    # 2 + 2 x dispersion at small rates, rising to 2 + 6 x dispersion at large ones.
+    noise = (2 + 2 * mean + 4 * mean * np.minimum(mean * typical, 1)) / information
+    noise = np.minimum(noise, 1e100)
+    spread = mean**2
+    for _ in range(_SPREAD_STEPS):
+        weights = (noise.min(axis=1, keepdims=True) + spread) ** 2 / (noise + spread) ** 2
+        surplus = np.clip(own - mean, -1e50, 1e50) ** 2 - noise
+        spread = np.maximum(np.average(surplus, axis=1, weights=weights, keepdims=True), 0)
     return mean + spread / (spread + noise) * (own - mean)
 
 

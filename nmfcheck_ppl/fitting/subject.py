@@ -12,6 +12,7 @@ from ..data.counts import Counts, as_counts
 from ..models.estimates import Estimates
 from ..models.families import Family
 from ..models.priors import Prior
+from ..runtime.fingerprint import fingerprint
 from . import api
 from .api import family_of
 from .estimator import Estimator
@@ -29,6 +30,7 @@ _CLEARLY_BETTER = 0.5  # null standard deviations of the KL
 class Subject:
     data: Trimmed
     fit: Fit
+    supplied: str = ""  # the fingerprint of the caller's fit, if this one came from that
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -82,18 +84,20 @@ def prepare(
     if fit is None:
         fit = api.fit(counts, k, prior=prior, fixed_factors=fixed_factors, **options)
         return _subject(counts, fit)
+    supplied = fingerprint(*fit.estimates())
     if fixed_factors is None and prior in (None, fit.prior) and k in (None, fit.k):
-        subject = _subject(counts, fit)
+        subject = _subject(counts, fit, supplied)
         if fit.family == family and _is_final(subject):
             return subject
     if fixed_factors is None and fit.n_fixed:
         fixed_factors = fit.factors[:, : fit.n_fixed]
     options |= {"prior": prior or fit.prior, "fixed_factors": fixed_factors}
-    return _subject(counts, _polish(counts, k, fit, options))
+    return _subject(counts, _polish(counts, k, fit, options), supplied)
 
 
-def _subject(counts: Counts, fit: Fit) -> Subject:
-    return Subject(Trimmed.of(counts, fit.estimates(counts).factors[0, :, : fit.n_fixed]), fit)
+def _subject(counts: Counts, fit: Fit, supplied: str = "") -> Subject:
+    fixed = fit.estimates(counts).factors[0, :, : fit.n_fixed]
+    return Subject(Trimmed.of(counts, fixed), fit, supplied)
 
 
 def _is_final(subject: Subject) -> bool:

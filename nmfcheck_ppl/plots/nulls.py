@@ -9,6 +9,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.stats import kstwo
 
+from ..checks.outcome import nulls_of
+from ..checks.pvalues import deviation
 from ..results.inference_data import InferenceData, group
 from .axes import NEUTRAL, axes_for, ink, label_rows, legend_above, pick, plain, plain_numbers
 from .broken_axis import skip_gaps
@@ -23,7 +25,8 @@ def plot_bootstrap(
     """Draw both levels of the bootstrap, and the observed value.
 
     The shift between the levels is the bias that the default test removes. The axis is broken
-    where the values lie far apart.
+    where the values lie far apart. If the test also asked a fit of fewer topics, each fit's
+    replicates are drawn instead, corrected for bias, and as their distance from the data.
 
     Parameters
     ----------
@@ -38,6 +41,8 @@ def plot_bootstrap(
     matplotlib.axes.Axes
     """
     test = _one_statistic(idata, "bootstrap", statistic)
+    if "reduced_outer" in test:
+        return _against_two_nulls(axes_for(ax), test)
     levels = {"replicates": test["outer"], "their replicates": test["inner"]}
     return _against_null(axes_for(ax), "Bootstrap", test, levels)
 
@@ -142,6 +147,18 @@ def _one_statistic(idata: InferenceData, name: str, statistic: str | None) -> xr
     test = group(idata, name, _MADE_BY[name])
     position = 0 if statistic is None else pick(statistic, "statistic", test["statistic"])
     return test.isel(statistic=position)
+
+
+def _against_two_nulls(ax: Axes, test: xr.Dataset) -> Axes:
+    """The data have a value under each fit, so both are put at 0."""
+    ks = test.attrs["k"], int(test["supported_topics"])
+    distances = {
+        f"k = {k}": xr.DataArray(null.outer - null.outer.mean() - deviation(*null))
+        for k, null in zip(ks, nulls_of(test), strict=True)
+    }
+    _against_null(ax, "Bootstrap", test.assign(observed=0.0), distances)
+    ax.set_xlabel(f"{ax.get_xlabel()} of the replicates, less the data's")
+    return ax
 
 
 def _against_null(ax: Axes, check: str, test: xr.Dataset, nulls: dict[str, xr.DataArray]) -> Axes:

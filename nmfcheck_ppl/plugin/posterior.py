@@ -77,7 +77,7 @@ def own_model_groups(
         "log_likelihood": cells.group(run.draws[":log_likelihood"]),
         "observed_data": cells.group(cells.counts),
         **sample_stats(run),
-        "predictive": predictive.outcome(pairs, model.data.stack, alpha, seed),
+        "predictive": predictive.outcome(pairs, chosen, model.data.stack, alpha, seed),
     }
 
 

@@ -9,6 +9,7 @@ import jinja2
 import pandas as pd
 import xarray as xr
 
+from ..checks.decision import Decision, decision_of
 from ..checks.misfit import misfit
 from ..fitting.display import topic_table
 from ..plots.axes import number
@@ -98,10 +99,10 @@ def _groupings(groups: Groups) -> list[pd.Series]:
 
 def _differences(groups: Groups, alpha: float) -> pd.DataFrame:
     """The terms that some group uses more than the topics allow."""
-    if "group_test" not in groups:
+    if "group_test" not in groups or decision_of(groups["group_test"], alpha) != Decision.REJECTED:
         return pd.DataFrame()
     table = groups["group_test"].to_dataframe()
-    return table[(table["p_value"] <= alpha) & (table["term_p_value"] <= alpha)].head(_N_WORST)
+    return table[table["term_p_value"] <= alpha].head(_N_WORST)
 
 
 def _settings(groups: Groups) -> dict[str, dict[str, Any]]:

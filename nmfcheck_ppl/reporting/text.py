@@ -32,7 +32,7 @@ def summary(idata: InferenceData, *, alpha: float | None = None) -> str:
     found = verdict(idata, alpha)
     blocks = [
         _wrap(found.model, found.data),
-        _wrap(found.headline, found.size),
+        _wrap(found.headline, found.topics, found.size),
         *(
             _wrap(f"{'Also' if i else 'Likely cause'}: {cause.name}. {cause.evidence}")
             + f"\n  Try: {cause.next_step}"

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..checks.decision import Decision, decide, decision_of, floor_of
 from ..checks.diagnosis import Cause, diagnose
+from ..checks.outcome import nulls_of
 from ..checks.predictive_findings import Findings, bayesian_findings
-from ..checks.pvalues import smallest_p_value
 from ..data.labels import show, show_some
 from ..results.inference_data import InferenceData, groups_of
 from ..runtime.arguments import proportion
@@ -45,6 +46,7 @@ class Verdict:
     rejected: bool | None
     headline: str
     size: str
+    topics: str
     causes: list[Cause]
     findings: list[str]
     cautions: list[str]
@@ -58,13 +60,14 @@ def verdict(idata: InferenceData, alpha: float | None = None) -> Verdict:
     own = next((groups[n].attrs["alpha"] for n in ("bootstrap", "predictive") if n in groups), 0.05)
     alpha = proportion(own if alpha is None else alpha, "alpha")
     bayesian, test = bayesian_findings(groups), groups.get("bootstrap")
-    rejected, headline = _headline(test, alpha)
+    rejected, headline = _headline(groups, alpha)
     return Verdict(
         model=_model(groups),
         data=_data(groups),
         rejected=rejected,
         headline=headline,
         size=_size(test, groups) if test is not None and rejected is not None else "",
+        topics=_topics(groups),
         causes=diagnose(idata, alpha),
         findings=_findings(groups, bayesian, alpha),
         cautions=_cautions(groups, bayesian),
@@ -77,29 +80,56 @@ def p_text(p_value: float, floor: float) -> str:
     return f"p <= {floor:.2g}" if 0 < p_value <= floor * (1 + 1e-9) else f"p = {p_value:.2g}"
 
 
-def _floor(test: xr.Dataset) -> float:
-    return smallest_p_value(test.attrs["method"], test.sizes["outer_draw"])
-
-
-def _headline(test: xr.Dataset | None, alpha: float) -> tuple[bool | None, str]:
-    if test is None:
+def _headline(groups: Groups, alpha: float) -> tuple[bool | None, str]:
+    if "bootstrap" not in groups:
         return None, "No verdict: this result has no bootstrap."
-    first = test.isel(statistic=0)
+    test = groups["bootstrap"]
+    first, floor, decision = test.isel(statistic=0), floor_of(test), decision_of(test, alpha)
     name, p_value, z = str(first["statistic"].item()), float(first["p_value"]), float(first["z"])
-    if np.isnan(p_value):
+    evidence = f"{p_text(p_value, floor)}, z = {z:+.1f}"
+    if decision is Decision.REJECTED:
+        return True, f"The model is rejected: {_DIRECTIONS[name][z > 0]} ({evidence})."
+    if decision is Decision.PASSES:
+        text = f"The model passes: no evidence against it at alpha = {alpha:g} ({evidence})."
+        if _has_no_topics(groups):
+            text = f"The counts show no topics. The model passes, but so would noise ({evidence})."
+        return False, text
+    if withheld := first["withheld"].item():
+        return None, f"No verdict: the p-value of {name} is withheld, as {withheld}."
+    return None, (
+        f"No verdict: {test.sizes['outer_draw']} replicates cannot give a p-value below "
+        f"{floor:.2g}, and alpha is {alpha:g}. Raise n_outer."
+    )
+
+
+def _has_no_topics(groups: Groups) -> bool:
+    """Whether several free topics were fitted, and the documents do not differ beyond noise."""
+    test = groups["bootstrap"]
+    return int(test.get("supported_topics", 0)) == 1 < test.attrs["k"] and not test.attrs["n_fixed"]
+
+
+def _topics(groups: Groups) -> str:
+    """How many of the topics can be told from noise."""
+    if "supported_topics" not in groups.get("bootstrap", ()):
+        return ""
+    n_fixed, k = (groups["bootstrap"].attrs[name] for name in ("n_fixed", "k"))
+    n, free = int(groups["bootstrap"]["supported_topics"]) - n_fixed, k - n_fixed
+    if k == 1:
+        return ""
+    if _has_no_topics(groups):
         return (
-            None,
-            f"No verdict: the p-value of {name} is withheld, as {first['withheld'].item()}.",
+            f"Only 1 of the {k} topics can be told from noise, and that one is the terms' overall "
+            "frequencies. Do not interpret the topics."
         )
-    if _floor(test) > alpha:
-        return None, (
-            f"No verdict: {test.sizes['outer_draw']} replicates cannot give a p-value below "
-            f"{_floor(test):.2g}, and alpha is {alpha:g}. Raise n_outer."
-        )
-    evidence = f"{p_text(p_value, _floor(test))}, z = {z:+.1f}"
-    if p_value > alpha:
-        return False, f"The model passes: no evidence against it at alpha = {alpha:g} ({evidence})."
-    return True, f"The model is rejected: {_DIRECTIONS[name][z > 0]} ({evidence})."
+    topics = f"{free} {'free ' * bool(n_fixed)}topics"
+    if free == 1:
+        return f"The free topic {'can' if n else 'cannot'} be told from the model's noise."
+    if n == free:
+        return f"All {topics} can be told from the model's noise."
+    return (
+        f"{f'Only {n}' if n else 'None'} of the {topics} can be told from the model's noise, so "
+        "some fit chance patterns, or split a real topic."
+    )
 
 
 def _size(test: xr.Dataset, groups: Groups) -> str:
@@ -142,16 +172,19 @@ def _data(groups: Groups) -> str:
 
 def _findings(groups: Groups, bayesian: Findings, alpha: float) -> list[str]:
     found = []
-    if "group_test" in groups and groups["group_test"]["p_value"] > alpha:
+    if "group_test" in groups:
         test = groups["group_test"]
-        name, floor = show(test.attrs["grouping"]), float(test["smallest_p_value"])
-        found.append(
-            f"No verdict on the groups of {name}: with so few blocks or documents to shuffle, the "
-            f"p-value cannot fall below {floor:.2g}."
-            if floor > alpha
-            else f"No sign that the groups of {name} use the topics' terms differently "
-            f"(p = {float(test['p_value']):.2g})."
-        )
+        name, decision = show(test.attrs["grouping"]), decision_of(test, alpha)
+        if decision is Decision.NO_VERDICT:
+            found.append(
+                f"No verdict on the groups of {name}: with so few blocks or documents to shuffle, "
+                f"the p-value cannot fall below {floor_of(test):.2g}."
+            )
+        elif decision is Decision.PASSES:
+            found.append(
+                f"No sign that the groups of {name} use the topics' terms differently "
+                f"(p = {float(test['p_value']):.2g})."
+            )
     if "exposures" in groups:
         q_values = groups["misfit"]["doc_q_value"]
         found.append(
@@ -159,10 +192,15 @@ def _findings(groups: Groups, bayesian: Findings, alpha: float) -> list[str]:
             f'{int(q_values.count()):,} documents; nc.misfit(idata, by="doc") has each one\'s test.'
         )
     if bayesian.predictive is not None:
-        failed = bayesian.predictive.index[bayesian.predictive["p_value"] <= alpha]
+        floor = floor_of(groups["predictive"])
+        decisions = bayesian.predictive["p_value"].map(lambda p: decide(p, floor, alpha))
+        failed = decisions.index[decisions == Decision.REJECTED]
         found.append(
-            f"Posterior predictive checks that fail: {', '.join(failed) or 'none'}. Their p-values "
-            "are conservative, because the posterior has seen the data."
+            f"No verdict from the predictive checks: their p-values are withheld, or cannot fall "
+            f"below {floor:.2g}."
+            if (decisions == Decision.NO_VERDICT).all()
+            else f"Posterior predictive checks that fail: {', '.join(failed) or 'none'}. Their "
+            "p-values are conservative, because the posterior has seen the data."
         )
     if bayesian.topics is not None and bayesian.terms is not None:
         for by, topics in bayesian.topics.groupby("by", sort=False):
@@ -219,17 +257,26 @@ def _table(groups: Groups, bayesian: Findings) -> pd.DataFrame:
     parts = {}
     if "bootstrap" in groups:
         test = groups["bootstrap"]
-        table = test[["observed", "z", "p_value", "withheld"]].to_pandas()
-        null_mean = test["outer"].mean("outer_draw")
-        if test.attrs["method"] == "bias_corrected":
-            null_mean = 2 * null_mean - test["inner"].mean(["outer_draw", "inner_draw"])
+        table = test[["z", "p_value", "withheld"]].to_pandas()
+        full, *reduced = nulls_of(test)
+        is_corrected = test.attrs["method"] == "bias_corrected"
         parts["bootstrap"] = table.assign(
-            null_mean=null_mean, floor=_floor(test), note=table["withheld"]
+            observed=full.observed,
+            null_mean=full.mean if is_corrected else full.outer.mean(axis=1),
+            floor=floor_of(test),
+            note=table["withheld"],
         )
+        if reduced:  # the p-value is of both nulls, and each has a row to show how it came about
+            ks = test.attrs["k"], int(test["supported_topics"])
+            parts["bootstrap"][["observed", "null_mean"]] = np.nan
+            for k, null in zip(ks, (full, *reduced), strict=True):
+                rows = {"observed": null.observed, "null_mean": null.mean, "z": null.z, "note": ""}
+                parts[f"with k = {k}"] = pd.DataFrame(rows, table.index, columns)[:1]
     if bayesian.predictive is not None:
-        floor = 2 / (groups["predictive"].sizes["replicate"] + 1)
         table = bayesian.predictive.rename(columns={"replicate_mean": "null_mean"})
-        parts["predictive"] = table.assign(floor=floor, note=table["withheld"])
+        parts["predictive"] = table.assign(
+            floor=floor_of(groups["predictive"]), note=table["withheld"]
+        )
     if "group_test" in groups:
         test = groups["group_test"]
         values = (float(test[name]) for name in ("z", "p_value", "smallest_p_value"))
@@ -242,5 +289,5 @@ def _table(groups: Groups, bayesian: Findings) -> pd.DataFrame:
     )
     texts = map(p_text, table["p_value"], table.pop("floor"))
     table.insert(4, "p", [text.removeprefix("p ").removeprefix("= ") for text in texts])
-    table.loc[table["p_value"].isna(), "p"] = "withheld"
+    table["p"] = table["p"].where(table["p_value"].notna(), np.where(table["note"], "withheld", ""))
     return table
