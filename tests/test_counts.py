@@ -235,3 +235,58 @@ def test_grouping(counts):
 def test_repr(counts):
     assert "3 documents x 4 terms, 5 nonzeros (41.7%), total 18" in repr(counts)
     assert "rows are documents, columns are terms" in repr(counts)
+
+
+@pytest.mark.parametrize("index", [-1, 4, 2**30])
+@pytest.mark.parametrize("format", ["csr", "csc", "bsr", "coo", "lil"])
+def test_an_index_out_of_range_is_refused(format, index):
+    X = sparse.csr_array(VALUES).asformat(format)
+    indices = X.col if format == "coo" else X.rows[0] if format == "lil" else X.indices
+    indices[0] = index
+    with pytest.raises(ValueError, match=r"damaged.*shape \(3, 4\)"):
+        Counts(X)
+
+
+@pytest.mark.parametrize("indptr", [[0, 2**30, 2, 5], [0, 2, 2, 0], [0, 2, 2, 9], [-9, 2, 2, 5]])
+def test_row_pointers_out_of_range_are_refused(indptr):
+    X = sparse.csr_array(VALUES)
+    X.indptr[:] = indptr
+    with pytest.raises(ValueError, match="damaged"):
+        Counts(X)
+
+
+NUL = ["a", "b\0c", "d"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"docs": NUL},
+        {"terms": [*NUL, "e"]},
+        {"docs": pd.CategoricalIndex(NUL)},
+        {"docs": pd.MultiIndex.from_arrays([NUL, DOCS])},
+        {"metadata": {"party": NUL}},
+        {"metadata": pd.DataFrame({"party": [None, *NUL[1:]]}, dtype="category")},
+        {"metadata": {NUL[1]: DOCS}},
+    ],
+)
+def test_text_that_cannot_be_saved_is_refused(options):
+    with pytest.raises(ValueError, match=r"b\\x00c.* holds a NUL"):
+        Counts(VALUES, **options)
+
+
+def test_groups_that_cannot_be_saved_are_refused(counts):
+    with pytest.raises(ValueError, match="NUL"):
+        counts.grouping(NUL)
+
+
+def test_consecutive_ids_are_labels():
+    about = pd.DataFrame({"id": [1, 2, 3, 4], "party": list("wxyz")})
+    frame = FRAME.set_axis(pd.RangeIndex(1, 4, name="id"))
+    assert Counts(frame, metadata=about).metadata.party.tolist() == list("wxy")
+    with pytest.raises(ValueError, match="each name the documents"):
+        Counts(frame.rename_axis(None), metadata=about)
+    ranked = pd.DataFrame({"rank": [3, 2, 1]}, frame.index)
+    for docs in (frame.index, frame.index.rename(None)):
+        counts = Counts(frame, docs=docs, metadata=ranked)
+        assert counts.select(slice(None)).metadata["rank"].tolist() == [3, 2, 1]

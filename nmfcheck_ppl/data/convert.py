@@ -29,8 +29,29 @@ def to_csr(values: Any, docs: pd.Index, terms: pd.Index) -> sparse.csr_array:
     return matrix
 
 
+def check_indices(matrix: Any) -> None:
+    """Refuse a sparse matrix that points outside itself, since SciPy's kernels trust it."""
+    try:
+        # On a new object that shares the arrays, because SciPy's checks change their subject.
+        if matrix.format in ("csr", "csc", "bsr"):
+            if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+                raise ValueError("indptr must not decrease")
+            parts = matrix.data, matrix.indices, matrix.indptr
+            type(matrix)(parts, shape=matrix.shape).check_format(full_check=True)
+        elif matrix.format == "coo":
+            sparse.coo_array((matrix.data, matrix.coords), shape=matrix.shape)
+        elif matrix.format == "lil":
+            matrix.tocsr().check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(
+            f"The sparse matrix is damaged: its indices do not fit its shape {matrix.shape} "
+            f"({error}). Build or export it again."
+        ) from error
+
+
 def _from_sparse(values: Any) -> sparse.csr_array:
     check_size(values.shape, values.nnz)
+    check_indices(values)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"The matrix holds {values.dtype} values, not real numbers.")
     if values.format not in ("csr", "csc", "coo"):

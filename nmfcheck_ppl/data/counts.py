@@ -8,7 +8,16 @@ import xarray as xr
 from scipy import sparse
 
 from .convert import to_csr
-from .labels import as_column, as_labels, as_metadata, make_unique, positions, show, show_some
+from .labels import (
+    as_column,
+    as_labels,
+    as_metadata,
+    make_unique,
+    positions,
+    refuse_nul,
+    show,
+    show_some,
+)
 from .limits import check_size
 from .support import Support, check_support, storage_type
 
@@ -118,7 +127,7 @@ class Counts:
             matrix[:, columns],
             docs=self.docs[rows],
             terms=self.terms[columns],
-            metadata=self.metadata.iloc[rows],
+            metadata=self.metadata.iloc[rows].set_axis(self.docs[rows]),
             support=self.support,
         )
         selected.orientation = self.orientation
@@ -144,6 +153,8 @@ class Counts:
             by = self.metadata[by]
         groups = as_column(by, self.docs, "grouping")
         groups.name = "group" if groups.name is None else str(groups.name)
+        refuse_nul(groups, "group")
+        refuse_nul(pd.Index([groups.name]), "grouping")
         if groups.hasnans:
             raise ValueError(
                 f"The grouping {groups.name!r} has missing labels, for the documents "

@@ -29,8 +29,8 @@ def as_labels(labels: Any, size: int, what: str) -> pd.Index:
     if len(index) != size:
         raise ValueError(f"Got {len(index):,} labels for {size:,} {what}s.")
     # Labels become netCDF coordinates, which must be flat and of one plain type.
-    if isinstance(index, pd.MultiIndex):
-        return _flat(index)
+    index = _flat(index)
+    refuse_nul(index, f"{what} label")
     if index.hasnans:
         raise ValueError(f"The {what} at position {index.isna().argmax()} has a missing label.")
     if isinstance(index, pd.CategoricalIndex):
@@ -38,6 +38,16 @@ def as_labels(labels: Any, size: int, what: str) -> pd.Index:
     if index.inferred_type.startswith("mixed"):
         index = index.map(str)
     return index.copy()
+
+
+def refuse_nul(values: pd.Index | pd.Series, what: str) -> None:
+    """Results are saved as netCDF, whose text cannot hold the NUL character."""
+    for value in values.tolist() if values.dtype.kind in "OU" else ():
+        if "\0" in str(value):
+            raise ValueError(
+                f"The {what} {show(value)} holds a NUL character, so a result could not be "
+                "saved. Remove the character."
+            )
 
 
 def _flat(labels: pd.Index) -> pd.Index:
@@ -117,17 +127,31 @@ def join(table: Any, labels: pd.Index, name: str, what: str = "document") -> Any
     return table.iloc[have.get_indexer(wanted)].set_axis(labels)
 
 
+def are_positions(labels: pd.Index) -> bool:
+    """Whether an index only counts rows. pandas also keeps consecutive ids as a RangeIndex."""
+    return labels.identical(pd.RangeIndex(len(labels)))
+
+
 def as_metadata(metadata: Any, docs: pd.Index) -> pd.DataFrame:
     """A copy of the metadata with one row for each document, in their order."""
     if metadata is None:
         return pd.DataFrame(index=docs)
     if isinstance(metadata, Mapping):
         columns = {name: as_column(values, docs, show(name)) for name, values in metadata.items()}
-        return pd.DataFrame(columns, index=docs)
+        metadata = pd.DataFrame(columns, index=docs)
     table = pd.DataFrame(metadata)
-    if isinstance(table.index, pd.RangeIndex) and not isinstance(docs, pd.RangeIndex):
+    is_aligned = are_positions(docs) or docs.identical(table.index)
+    if _may_be_row_numbers(table.index) and not is_aligned:
         table = index_by_ids(table, docs)
-    return join(table, docs, "metadata").copy()
+    table = join(table, docs, "metadata").copy()
+    refuse_nul(table.columns, "metadata column")
+    for name, column in table.items():
+        refuse_nul(column, f"{show(name)} value")
+    return table
+
+
+def _may_be_row_numbers(labels: pd.Index) -> bool:
+    return isinstance(labels, pd.RangeIndex) and labels.name is None
 
 
 def index_by_ids(table: pd.DataFrame, docs: pd.Index) -> pd.DataFrame:
@@ -139,11 +163,17 @@ def index_by_ids(table: pd.DataFrame, docs: pd.Index) -> pd.DataFrame:
     if max(n_named, default=0) < needed:
         return table
     best = table.loc[:, np.equal(n_named, max(n_named))]
-    texts = best.map(str).to_numpy()
+    # An unnamed range that starts past 0 may be ids, or the row numbers that a slice left.
+    index_may_be_ids = any(
+        _may_be_row_numbers(i) and not are_positions(i) for i in (docs, table.index)
+    )
+    has_rival = index_may_be_ids and ids.isin(table.index.map(str)).all()
+    rivals = best.reset_index(allow_duplicates=True) if has_rival else best
+    texts = rivals.map(str).to_numpy()
     if (texts != texts[:, :1]).any():  # such as ids from 1 to n, and row numbers
         raise ValueError(
-            f"The metadata's columns {show_some(best.columns)} each name the documents, in "
-            "different orders. Remove the one that holds no ids."
+            f"The metadata's columns {show_some(rivals.columns)} each name the documents, in "
+            "different orders. Remove the one that holds no ids, or make the ids a named index."
         )
     return table.set_index(best.columns[0])
 

@@ -1,6 +1,6 @@
 """Which values a matrix may hold, and the error for the first cell that holds another."""
 
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -25,17 +25,22 @@ def check_support(matrix: sparse.csr_array, support: str, docs: pd.Index, terms:
         raise ValueError(f"support must be one of {get_args(Support)}, not {support!r}.")
     if matrix.nnz == 0:
         raise ValueError("Every cell of the matrix is zero, so there is nothing to model.")
-    cells = [_first_bad_value(matrix, support)]
-    if support == "positive":
-        cells.append(_first_zero(matrix))
+    cells = [_first_zero(matrix)] if support == "positive" else []
+    if (entry := _first_bad(matrix.data, support)) is not None:
+        cells.append(
+            (int(np.searchsorted(matrix.indptr, entry, "right") - 1), matrix.indices[entry])
+        )
     if any(cells):
         row, column = min(filter(None, cells))
-        value = matrix[row, column]
-        cause, advice = _diagnose(value)
-        raise ValueError(
-            f"The matrix has {cause}: {value} at document {show(docs[row])}, "
-            f"term {show(terms[column])}. {advice}"
-        )
+        raise _refusal(matrix[row, column], docs[row], terms[column])
+
+
+def check_entries(values: Any, support: str, docs: pd.Index, terms: pd.Index) -> None:
+    """Check a file's entries one by one, since a sum of repeats can hide a bad one."""
+    may_repeat = sparse.issparse(values) and values.format in ("coo", "csr", "csc")
+    if may_repeat and (entry := _first_bad(values.data, support)) is not None:
+        rows, columns = values.tocoo().coords
+        raise _refusal(values.data[entry], docs[rows[entry]], terms[columns[entry]])
 
 
 def storage_type(data: np.ndarray, support: str) -> type:
@@ -45,17 +50,16 @@ def storage_type(data: np.ndarray, support: str) -> type:
     return np.int32 if int(data.max()) <= np.iinfo(np.int32).max else np.int64
 
 
-def _first_bad_value(matrix: sparse.csr_array, support: str) -> tuple[int, int] | None:
-    for start in range(0, matrix.nnz, BLOCK):
-        values = matrix.data[start : start + BLOCK].astype(np.float64)
+def _first_bad(data: np.ndarray, support: str) -> int | None:
+    for start in range(0, len(data), BLOCK):
+        values = data[start : start + BLOCK].astype(np.float64)
         good = np.isfinite(values)
         if support != "real":
             good &= values >= 0
         if support == "counts":
             good &= (values == np.floor(values)) & (values <= MAX_COUNT)
         if not good.all():
-            entry = start + good.argmin()
-            return int(np.searchsorted(matrix.indptr, entry, "right") - 1), matrix.indices[entry]
+            return start + int(good.argmin())
     return None
 
 
@@ -64,6 +68,13 @@ def _first_zero(matrix: sparse.csr_array) -> tuple[int, int] | None:
     if not short_rows.size:
         return None
     return short_rows[0], (matrix[short_rows[:1]].toarray() == 0).argmax()
+
+
+def _refusal(value: float, doc: Any, term: Any) -> ValueError:
+    cause, advice = _diagnose(value)
+    return ValueError(
+        f"The matrix has {cause}: {value} at document {show(doc)}, term {show(term)}. {advice}"
+    )
 
 
 def _diagnose(value: float) -> tuple[str, str]:

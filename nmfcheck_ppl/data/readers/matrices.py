@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 from scipy import io, sparse
 
+from ..convert import check_indices
 from ..limits import check_size
 from .common import Contents, choose, first_existing, open_text, orient, read_labels
 
@@ -53,8 +54,7 @@ def read_numpy(path: Path, *, orientation: str | None = None, layer: str | None 
             return orient(archive[choose("layer", layer, list(archive))], orientation)
         check_size(tuple(sorted(archive["shape"].tolist(), reverse=True)))
     matrix = sparse.load_npz(path)
-    if hasattr(matrix, "check_format"):
-        matrix.check_format(full_check=True)  # SciPy's kernels trust the indices
+    check_indices(matrix)
     return orient(matrix, orientation)
 
 

@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 
 from ..counts import Counts
 from ..labels import as_labels, as_metadata
-from ..support import Support
+from ..support import Support, check_entries
 from .cells import WORKBOOKS
 from .common import Contents, choose, extension, open_text, read_labels
 from .matrices import LDAC_LINE, read_ldac, read_matrix_market, read_numpy, read_uci
@@ -138,9 +138,10 @@ def read_counts(
         docs = contents.docs if docs is None else docs
         terms = contents.terms if terms is None else terms
         counts = Counts(contents.values, docs=docs, terms=terms, support=support)
+        check_entries(contents.values, support, counts.docs, counts.terms)
+        if contents.metadata is not None:
+            counts.metadata = as_metadata(contents.metadata.set_axis(counts.docs), counts.docs)
     counts.orientation = contents.orientation
-    if contents.metadata is not None:
-        counts.metadata = contents.metadata.set_axis(counts.docs)
     if metadata is not None:
         ids = as_labels(docs, counts.shape[0], "document")  # before repeats were renamed
         if isinstance(metadata, str | PathLike):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..convert import check_indices
 from ..counts import unpack
 from ..limits import check_size
 from .common import Contents, choose, first_existing, read_labels, require
@@ -99,7 +100,7 @@ def _load_hdf5(path: Path, genome: str | None) -> tuple[Any, list[str], pd.DataF
         check_size(shape[::-1], group["data"].size)
         parts = tuple(group[name][()] for name in ("data", "indices", "indptr"))
         matrix = sparse.csc_array(parts, shape=shape)
-        matrix.check_format(full_check=True)  # SciPy's kernels trust the indices
+        check_indices(matrix)
         return matrix, _texts(group["barcodes"]), features
 
 
