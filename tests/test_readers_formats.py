@@ -155,7 +155,16 @@ def test_h5ad(tmp_path, wrap):
         ("docword.txt", "2\n2\n1\n1 0 1\n", "term id 0"),
         ("toy.ldac", "1 0:1\n2 0:1\n", "Line 2"),
         ("toy.ldac", "1 9999999999:1\n", "the limit"),
-        ("counts.rds", "", "not read"),
+        *[(f"x.{end}", "{", "not read.*CSV") for end in ("rds", "biom", "biom.gz", "mallet")],
+        *[
+            ("value.mtx", f"{MATRIX_MARKET}2 2 2\n1 1 1\n2 2 {value}", "not an entry")
+            for value in ("1,200", "1.0D+02", "1 200", "12abc", "1.2.3", "0x10")
+        ],
+        ("dense.mtx", MATRIX_MARKET.replace("coordinate", "array") + "1 1\n1 2\n", "not an entry"),
+        ("ones.mtx", MATRIX_MARKET.replace("integer", "pattern") + "1 1 1\n1 1 7", "not an entry"),
+        ("repeat.mtx", MATRIX_MARKET + "2 2 2\n1 1 5\n1 1 -2\n", "negative value: -2"),
+        ("docword.txt", "2\n2\n2\n1 1 5\n1 1 -2\n", "negative value: -2"),
+        ("toy.ldac", "2 0:1.5 0:1.5\n", "fractional"),
         *[(f"bad.{end}", "text", "") for end in ("xlsx", "parquet", "h5", "h5ad", "npz", "csv.gz")],
     ],
 )
@@ -172,3 +181,44 @@ def test_bad_arguments(tmp_path):
             read_counts(tmp_path / "x.npy", **{option: "nonsense"})
     with pytest.raises(FileNotFoundError):
         read_counts(tmp_path / "absent.csv")
+
+
+def test_folders_that_are_not_read(tmp_path):
+    for name, message in [("cells.zarr", ".zarr format is not read"), ("texts", "no matrix")]:
+        (tmp_path / name).mkdir()
+        with pytest.raises(ValueError, match=f"{message}.*The formats read are CSV"):
+            read_counts(tmp_path / name)
+
+
+def test_matrix_market_as_other_programs_space_it(tmp_path):
+    lines = ["% a comment", "", "2 2 2", " 1\t1  2.0e0 ", "", "2 1 3."]
+    path = tmp_path / "x.mtx"
+    path.write_bytes((MATRIX_MARKET.replace("general", "symmetric") + "\r\n".join(lines)).encode())
+    assert_holds(read_counts(path), np.array([[2, 3], [3, 0]]))
+
+
+def test_10x_hdf5_without_genomes(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        write_10x_group(file.create_group("matrix"), VALUES)
+        file["matrix/features/name"] = np.array(TERMS, "S")
+        file["matrix/features/feature_type"] = np.array(TYPES[:1] * 4, "S")
+    assert_holds(read_counts(tmp_path / "x.h5"), VALUES, DOCS, TERMS)
+    with pytest.raises(ValueError, match="do not record genomes"):
+        read_counts(tmp_path / "x.h5", genome="hg19")
+
+
+@pytest.mark.parametrize("index", [-1, 2**30])
+def test_files_with_an_index_out_of_range(tmp_path, index):
+    matrix = sparse.csr_matrix(VALUES)
+    anndata.AnnData(matrix, layers={"counts": matrix}).write_h5ad(tmp_path / "x.h5ad")
+    with h5py.File(tmp_path / "x.h5ad", "r+") as file:
+        file["X/indices"][0] = file["layers/counts/indices"][0] = index
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        write_10x_group(file.create_group("hg19"), VALUES)
+        file["hg19/gene_names"] = np.array(TERMS, "S")
+        file["hg19/indices"][0] = index
+    matrix.indices[0] = index
+    sparse.save_npz(tmp_path / "x.npz", matrix)
+    for name, layer in [("x.h5ad", None), ("x.h5ad", "counts"), ("x.h5", None), ("x.npz", None)]:
+        with pytest.raises(ValueError, match=f"{name}: The sparse matrix is damaged"):
+            read_counts(tmp_path / name, layer=layer)

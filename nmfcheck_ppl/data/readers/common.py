@@ -12,6 +12,11 @@ import pandas as pd
 from ..counts import DOCS_IN_ROWS
 from ..labels import show
 
+FORMATS_READ = (
+    "The formats read are CSV, TSV, .xlsx, Parquet, Matrix Market, .npz, .npy, .h5ad, "
+    "Cell Ranger's folders and .h5, UCI bag-of-words and LDA-C."
+)
+
 
 class Contents(NamedTuple):
     """A file's documents x terms values, not yet validated."""

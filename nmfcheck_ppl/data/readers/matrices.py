@@ -15,6 +15,7 @@ from ..limits import check_size
 from .common import Contents, choose, first_existing, open_text, orient, read_labels
 
 LDAC_LINE = re.compile(r"\s*\d{1,10}(\s+\d{1,10}:[^\s:]+)*\s*")
+_VALUE = rb"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 
 
 def read_matrix_market(path: Path, *, orientation: str | None = None) -> Contents:
@@ -22,12 +23,26 @@ def read_matrix_market(path: Path, *, orientation: str | None = None) -> Content
 
 
 def load_matrix_market(path: Path) -> Any:
-    n_rows, n_columns, n_entries, *_ = io.mminfo(path)
+    n_rows, n_columns, n_entries, layout, field, _ = io.mminfo(path)
     # Which side holds the documents is not known yet, and they have the higher limit.
     check_size((max(n_rows, n_columns), min(n_rows, n_columns)), n_entries)
     opener: Any = gzip.open if path.suffix == ".gz" else open
     with opener(path, "rb") as file:
+        _check_lines(file, [rb"\d+"] * 2 * (layout != "array") + [_VALUE] * (field != "pattern"))
+        file.seek(0)
         return io.mmread(_DeclaredReal(file), spmatrix=False)
+
+
+def _check_lines(file: IO[bytes], fields: list[bytes]) -> None:
+    """SciPy reads 1,200 and 1.0D+02 as 1, and ignores any further fields."""
+    bad_line = re.compile(rb"\n(?![ \t]*(?:%b)?[ \t\r]*$)(.*)" % rb"[ \t]+".join(fields), re.M)
+    next(line for line in file if line.strip()[:1] not in b"%")  # up to the line of sizes
+    while block := file.read(2**20) + file.readline():
+        if bad := bad_line.search(b"\n" + block):
+            raise ValueError(
+                f"The line {bad[1][:80].decode('latin-1').strip()!r} is not an entry of "
+                f"{len(fields)} plain numbers, written like 1200 or 1.2e3."
+            )
 
 
 class _DeclaredReal:

@@ -1,6 +1,7 @@
 """Counts from a file: tell its format, call that reader, attach labels and metadata."""
 
 import inspect
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from ..counts import Counts
 from ..labels import as_labels, as_metadata
 from ..support import Support, check_entries
 from .cells import WORKBOOKS
-from .common import Contents, choose, extension, open_text, read_labels
+from .common import FORMATS_READ, Contents, choose, extension, open_text, read_labels
 from .matrices import LDAC_LINE, read_ldac, read_matrix_market, read_numpy, read_uci
 from .metadata import PARQUET, read_metadata
 from .single_cell import label_files, read_10x, read_h5ad
@@ -37,7 +38,10 @@ _EXTENSIONS = {
     **dict.fromkeys((".ldac", ".lda-c"), "ldac"),
     ".h5ad": "h5ad",
 }
-_UNREADABLE = (".xls", ".ods", ".rds", ".rda", ".rdata", ".pkl", ".pickle", ".loom", ".mat", ".zip")
+_UNREADABLE = re.compile(
+    r"\.(xls|ods|rds|rda|rdata|pkl|pickle|mat|loom|zarr|h5seurat|h5mu|biom|qza|mallet|json|feather"
+    r"|zip|tar|tgz|bz2|xz)"
+)
 
 
 def read_counts(
@@ -76,7 +80,7 @@ def read_counts(
         By default, told from the file's name and first lines. A table is wide or long.
     orientation : {"docs-by-terms", "terms-by-docs"}, optional
         The file's rows and columns, for wide tables, Matrix Market and NumPy. Documents are
-        in rows by default, except in mutation catalogues.
+        in rows by default, except in the tables of known tools, such as featureCounts.
     metadata : path or DataFrame, optional
         Facts about the documents, joined by label and added to any that the file holds.
     docs, terms : path or sequence, optional
@@ -91,6 +95,7 @@ def read_counts(
         A long table's document, term and count columns, as in ``"speech,word,n"``.
     metadata_columns : str or sequence, optional
         Columns of a table that describe its rows and hold no counts, as in ``"year,party"``.
+        ``""`` says that there are none.
     header, row_labels : bool or {"yes", "no"}, optional
         Whether a table's first row, and its first column, hold labels.
     sheet : str, optional
@@ -128,7 +133,9 @@ def read_counts(
     }
     docs, terms = _load_labels(docs, encoding), _load_labels(terms, encoding)
     with _reading(path) as file:
-        format = choose("format", format or _find_format(file, encoding), list(READERS))
+        format = choose(
+            "format", format or _find_format(file, orientation, encoding), list(READERS)
+        )
         accepted = inspect.signature(READERS[format]).parameters
         for name, value in options.items():
             if value is not None and name not in accepted:
@@ -152,16 +159,17 @@ def read_counts(
     return counts
 
 
-def _find_format(path: Path, encoding: str | None) -> str:
+def _find_format(path: Path, orientation: str | None, encoding: str | None) -> str:
     suffix = extension(path)
+    if _UNREADABLE.fullmatch(suffix):
+        raise ValueError(f"The {suffix} format is not read, so export the counts. {FORMATS_READ}")
     if path.is_dir():
         return "10x"
     if suffix in (".mtx", ".mm"):
-        return "10x" if label_files(path) else "mtx"
+        is_plain = orientation is not None and "matrix.mtx" not in path.name
+        return "10x" if label_files(path) and not is_plain else "mtx"
     if suffix in _EXTENSIONS:
         return _EXTENSIONS[suffix]
-    if suffix in _UNREADABLE:
-        raise ValueError(f"{suffix} files are not read. Save the counts as .csv, .xlsx or .mtx.")
     with open_text(path, encoding) as file:
         head = [file.readline() for _ in range(4)]
     if head[0].startswith("%%MatrixMarket"):

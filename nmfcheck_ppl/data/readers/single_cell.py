@@ -1,5 +1,6 @@
 """Cell Ranger's folders and HDF5 files, and AnnData."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from scipy import sparse
 
 from ..convert import check_indices
 from ..counts import unpack
+from ..labels import show_some
 from ..limits import check_size
-from .common import Contents, choose, first_existing, read_labels, require
+from .common import FORMATS_READ, Contents, choose, first_existing, read_labels, require
 from .matrices import load_matrix_market
 
 
@@ -31,7 +33,7 @@ def read_10x(path: Path, *, genome: str | None = None, feature_type: str | None 
     if matrix.shape != (len(features), len(barcodes)):
         raise ValueError(
             f"The matrix has shape {matrix.shape}, but there are {len(features):,} features "
-            f"and {len(barcodes):,} barcodes."
+            f'and {len(barcodes):,} barcodes. If those are not its labels, pass format="mtx".'
         )
     if genome is not None:
         if "genome" not in features:
@@ -50,30 +52,36 @@ def read_10x(path: Path, *, genome: str | None = None, feature_type: str | None 
 
 def label_files(matrix_path: Path) -> tuple[Path, Path] | None:
     """The barcodes and features beside a matrix, with its prefix (as in GEO's downloads)."""
-    prefix = matrix_path.name.partition("matrix.mtx")[0]
+    prefix = re.sub(r"matrix\.mtx.*|(?!.*matrix\.mtx)[^_]*$", "", matrix_path.name)
     barcodes = first_existing(matrix_path.parent, f"{prefix}barcodes.tsv")
     features = first_existing(matrix_path.parent, f"{prefix}features.tsv", f"{prefix}genes.tsv")
     return (barcodes, features) if barcodes and features else None
 
 
+def _find_matrix(folder: Path, genome: str | None) -> Path:
+    patterns = "*matrix.mtx*", "*.mtx*", "*/matrix.mtx*", "*/*/matrix.mtx*", "*matrix.h5"
+    found = next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), [])
+    if not found:
+        raise ValueError(f"The folder holds no matrix. {FORMATS_READ}")
+    # Cell Ranger 1 and 2 keep each genome in a subfolder, with a genes.tsv.
+    genomes = {file.parent.name: file for file in found if file.parent.parent == folder}
+    if genomes and (genome or all(first_existing(file.parent, "genes.tsv") for file in found)):
+        return genomes[choose("genome", genome, list(genomes))]
+    if len(found) > 1 or found[0].suffix == ".h5" or folder not in found[0].parents[:2]:
+        raise ValueError(f"Give the path of the matrix to read: {show_some(map(str, found))}.")
+    return found[0]
+
+
 def _load_folder(path: Path, genome: str | None) -> tuple[Any, list[str], pd.DataFrame]:
-    if path.is_dir():
-        # Cell Ranger 1 and 2 keep each genome in a subfolder.
-        found = sorted(path.glob("*matrix.mtx*")) or sorted(path.glob("*/matrix.mtx*"))
-        if not found:
-            raise ValueError("The folder has no matrix.mtx, so it is not Cell Ranger's output.")
-        if found[0].parent != path:
-            genomes = {file.parent.name: file for file in found}
-            found = [genomes[choose("genome", genome, list(genomes))]]
-        if len(found) > 1:
-            raise ValueError(f"The folder has several matrices. Name one, such as {found[0].name}.")
-        path = found[0]
+    path = _find_matrix(path, genome) if path.is_dir() else path
     files = label_files(path)
     if files is None:
         raise ValueError(f"{path.name} needs barcodes.tsv and features.tsv or genes.tsv beside it.")
     table = pd.read_csv(files[1], sep="\t", header=None, dtype=str, na_filter=False)
     features = pd.DataFrame({"name": table.get(1, table[0])})
     features["type"] = table.get(2, "Gene Expression")
+    if features["type"].str.isdecimal().all():  # STARsolo's junctions: chromosome, start, end
+        features = pd.DataFrame({"name": table[0] + ":" + table[1] + "-" + table[2], "type": "SJ"})
     if genome == path.parent.name:
         features["genome"] = genome
     return load_matrix_market(path), read_labels(files[0]), features
@@ -87,9 +95,8 @@ def _load_hdf5(path: Path, genome: str | None) -> tuple[Any, list[str], pd.DataF
         if "matrix/features" in file:
             group = file["matrix"]
             stored = {"name": "name", "type": "feature_type", "genome": "genome"}
-            features = pd.DataFrame(
-                {ours: _texts(group["features"][theirs]) for ours, theirs in stored.items()}
-            )
+            found = group["features"]
+            features = pd.DataFrame({k: _texts(found[v]) for k, v in stored.items() if v in found})
         else:
             genome = choose("genome", genome, names)
             group = file[genome]
