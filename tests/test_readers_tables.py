@@ -81,7 +81,6 @@ def test_tables_as_people_save_them(read, case):
         (CLEAN + "Total,6,3,1205\n", "Left out the row 'Total'"),
         (FRAME.assign(Sum=FRAME.sum(axis=1)).to_csv(), "Left out the column 'Sum'"),
         (CLEAN + "\nSource: the archive\n", "Left out line 6"),
-        (CLEAN.replace("doc", "gene"), "terms-by-docs"),
     ],
 )
 def test_warns_of_what_it_leaves_out_or_doubts(read, text, message):
@@ -117,6 +116,10 @@ def test_doubtful_totals_are_kept_with_a_warning(read):
         ("0,1,2\n" + BARE, "header="),
         ("accession,war,tax\n17,1,0\n12,0,2\n40,3,3\n", "row_labels="),
         ("i,j,x\n1,1,5\n1,2,3\n2,1,1\n3,2,8\n", 'format="long"'),
+        (LONG + "a,war,-2\n", "negative value: -2.0 at document 'a', term 'war'"),
+        (LONG + "a,war,0.5\na,war,0.5\n", "fractional"),
+        (LONG + "a\0,war,1\n", "NUL"),
+        (LONG + "Total,war,1\n", "'Total', looks like totals"),
         (LONG + "Total,,1211\n", "Line 9 has no label"),
         (LONG + "a,Total,1203\nb,Total,7\nc,Total,4\n", "term 'Total' holds totals"),
         (FRAME.assign(patient_id=[7, 9, 8]).to_csv(), "'patient_id' may hold ids"),
@@ -213,6 +216,65 @@ def test_parquet(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ImportError, match=r"\[formats\]"):
         read_counts(path)
+
+
+@pytest.mark.parametrize("key", ["index", "column"])
+@pytest.mark.parametrize(
+    "ids", [pd.RangeIndex(1, 4), pd.RangeIndex(1, 4, name="id"), pd.RangeIndex(3, name="speech")]
+)
+def test_parquet_keeps_consecutive_ids(tmp_path, ids, key):
+    frame = FRAME.set_axis(ids)
+    frame.to_parquet(tmp_path / "counts.parquet")
+    about = pd.DataFrame({"party": list("xyz")}, ids)
+    about = about if key == "index" else about.reset_index(names="who").iloc[::-1]
+    about.to_parquet(tmp_path / "about.parquet", index=None if key == "index" else False)
+    about.to_csv(tmp_path / "about.csv", index=key == "index")
+    for name in ("about.parquet", "about.csv"):
+        counts = read_counts(tmp_path / "counts.parquet", metadata=tmp_path / name)
+        assert_reads_as(counts, frame)
+        assert counts.metadata.party.tolist() == list("xyz")
+
+
+def test_parquet_of_a_slice_keeps_its_column_of_ids(tmp_path):
+    frame = FRAME.reset_index(names="sample").set_axis(pd.RangeIndex(10, 13))
+    for rows in (slice(None), slice(2)):
+        frame[rows].to_parquet(tmp_path / "counts.parquet")
+        assert_reads_as(read_counts(tmp_path / "counts.parquet"), FRAME[rows])
+
+
+def test_unlabelled_documents_take_metadata_by_position(read, tmp_path):
+    path = tmp_path / "about.csv"
+    path.write_text("party,order\nA,2\nB,1\nC,0\n")
+    with pytest.warns(UserWarning, match="by position"):
+        metadata = read(BARE, metadata=path).metadata
+    assert metadata.to_dict("list") == {"party": list("ABC"), "order": [2, 1, 0]}
+    with pytest.raises(ValueError, match="3 rows for 4 unlabelled documents"):
+        read("3,3,3\n" + BARE, metadata=path, format="wide")
+    path.write_text("party,doc_id\nA,2\nB,1\nC,0\n")
+    assert read(BARE, metadata=path).metadata.party.tolist() == list("CBA")
+
+
+def test_ranks_do_not_reorder_numbered_documents(read, tmp_path):
+    path, text = tmp_path / "about.csv", FRAME.reset_index(drop=True).to_csv()
+    path.write_text("party,order\nA,2\nB,1\nC,0\n")
+    with pytest.raises(ValueError, match=r"'order' may number.*rename it 'id'"):
+        read(text, metadata=path)
+    path.write_text(path.read_text().replace("order", "id"))
+    assert read(text, metadata=path).metadata.party.tolist() == list("CBA")
+
+
+def test_many_documents_named_like_totals(read):
+    n = 100_000  # one pass over the table for each would take many minutes
+    lines = "".join(f"Total RNA {i},w{i},{1 + i % 3}\n" for i in range(n))
+    assert read("doc,term,count\n" + lines).shape == (n, n)
+    with pytest.warns(UserWarning, match="and 45 more is named like a total") as caught:
+        read("doc,war\n" + "".join(f"Total RNA {i},1\n" for i in range(50)))
+    assert len(caught) == 1
+
+
+def test_nul_in_a_column_of_facts(read):
+    with pytest.raises(ValueError, match="NUL"):
+        read("doc,war,party\na,1,x\0y\nb,2,z\n", metadata_columns="party")
 
 
 def labels(size):

@@ -35,9 +35,9 @@ def _numbers(text: str) -> Sequence[int]:
 
 READING: Options = {
     "format": _value("NAME", "wide, long, mtx, numpy, 10x, h5ad, uci or ldac"),
-    "orientation": _value("WAY", "docs-by-terms (the default) or terms-by-docs"),
+    "orientation": _value("WAY", "docs-by-terms (the usual way) or terms-by-docs"),
     "metadata": _value("FILE", "a table about the documents, joined by label", _path),
-    "metadata_columns": _value("A,B", "columns of FILE that hold no counts"),
+    "metadata_columns": _value("A,B", "columns of FILE that hold no counts, or '' for none"),
     "docs": _value("FILE", "the documents' labels, one a line", _path),
     "terms": _value("FILE", "the terms' labels, one a line", _path),
     "layer": _value("NAME", "the layer of an .h5ad, or the array of an .npz"),

@@ -7,7 +7,7 @@ a short line is None.
 import csv
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,20 @@ import numpy as np
 import pandas as pd
 
 from .common import choose, extension, open_text, require
+from .layout import names_ids
 from .numbers import is_number
 
 WORKBOOKS = (".xlsx", ".xlsm")
 
 
 def read_grid(
-    path: Path, sep: str | None = None, encoding: str | None = None, sheet: str | None = None
+    path: Path,
+    sep: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    ids: Container[str] = (),
 ) -> pd.DataFrame:
+    """The file's table. A line that begins with one of the `ids` is known to be no header."""
     if extension(path) in WORKBOOKS:
         rows = _worksheet_rows(path, sheet)
     else:
@@ -34,17 +40,25 @@ def read_grid(
     cells = np.full((len(rows), max(map(len, rows.values()))), None)
     for padded, row in zip(cells, rows.values(), strict=True):
         padded[: len(row)] = row
-    return _trim(pd.DataFrame(cells, index=list(rows), dtype=object, copy=False))
+    return _trim(pd.DataFrame(cells, index=list(rows), dtype=object, copy=False), ids)
 
 
 def split_header(grid: pd.DataFrame) -> pd.DataFrame:
     """The table under the grid's first row, with that row as its column names."""
     names = [name or "" for name in grid.iloc[0]]
-    if all(names[:-1]) and not names[-1]:  # R writes no name above its row names
+    if all(names[:-1]) and grid.iloc[0, -1] is None:  # R writes no cell above its row names
         names = ["", *names[:-1]]
     if len(grid) == 1:
         raise ValueError("The table has a header but no rows.")
     return grid.iloc[1:].set_axis(names, axis=1)
+
+
+def refuse_unnamed(names: pd.Index) -> None:
+    if "" in names:
+        raise ValueError(
+            "A column has no name in the header. Name it or remove it. If the names belong one "
+            "column further right, move them there."
+        )
 
 
 def _text_rows(path: Path, sep: str | None, encoding: str | None) -> dict[int, list[str]]:
@@ -97,7 +111,7 @@ def _worksheet_rows(path: Path, sheet: str | None) -> dict[int, list[str]]:
     return {line: [str(cell).strip() for cell in row] for line, row in enumerate(cells, 1)}
 
 
-def _trim(grid: pd.DataFrame) -> pd.DataFrame:
+def _trim(grid: pd.DataFrame, ids: Container[str]) -> pd.DataFrame:
     """Leave out titles above the table, notes below it and blank columns."""
     cells = grid.to_numpy()
     filled = cells.astype(bool)
@@ -106,6 +120,10 @@ def _trim(grid: pd.DataFrame) -> pd.DataFrame:
     is_title = ~filled[:, last_column] & (n_filled <= n_filled.max() / 2)
     is_note = is_title & (n_filled == 1)
     top, bottom = is_title.argmin(), len(grid) - is_note[::-1].argmin()
+    if top and cells[top - 1, 1] is None and n_filled.max() == 2:
+        label, value = cells[top][:2]
+        if label in ids or (is_number(value) and not names_ids(label)):
+            top -= 1  # no title, but R's header for a single column
     # Warn of what might have been a row of the table that lost its other cells.
     doubtful = [row for row in range(top) if any(map(is_number, cells[row][filled[row]]))]
     for row in [*doubtful, *range(bottom, len(grid))]:

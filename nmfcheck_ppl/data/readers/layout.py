@@ -10,11 +10,9 @@ from typing import Any
 import pandas as pd
 
 from ..labels import show, show_some
+from .known import DOC_NAME, ROW_NUMBERS, TERM_NAME, TERMS_CORNER
 from .numbers import is_number, is_text
 
-_ID = r"([ _.]?(id|name|no|number|index))?s?"
-DOC_NAME = re.compile(rf"(doc|document|sample|cell|barcode|patient|subject|text|file){_ID}", re.I)
-TERM_NAME = re.compile(rf"(term|word|token|gene|feature|channel|mutation[ _.]?type){_ID}", re.I)
 _PLAINLY_IDS = re.compile(r"(?i:(.*[_.])?id)|.*[a-z] ?I[dD]")
 _OTHER_ID_NAME = re.compile(r"|.* id|name|index|row|unnamed: 0", re.I)
 
@@ -28,17 +26,15 @@ def as_flag(value: bool | str, option: str) -> bool:
 
 def has_header(grid: pd.DataFrame) -> bool:
     corner, *names = (cell or "" for cell in grid.iloc[0])
-    if _names_ids(corner) or None in grid.iloc[0].tolist():
+    if names_ids(corner) or None in grid.iloc[0].tolist():
         return True
     names = [name for name in names if name]
     n_numbers = sum(map(is_number, names))
     if n_numbers == 0 and (names or not is_number(corner)):
         return True
-    if is_number(corner) and n_numbers == len(names):
-        if not _ascends([corner, *names]):
+    if n_numbers == len(names):
+        if not (_may_be_ids([corner, *names]) if is_number(corner) else _mostly_differ(names)):
             return False
-    elif len(set(names)) < len(names) and n_numbers == len(names):
-        return False
     elif 2 * n_numbers < len(names):
         return True
     raise ValueError(
@@ -56,9 +52,10 @@ def labels_first(table: pd.DataFrame) -> pd.DataFrame:
     others = [*range(1, at), *range(at + 1, table.shape[1])]
     numeric = [other for other in found if not is_text(table.iloc[:, other])]
     if len(found) == 1 and (not numeric or table.iloc[:, at].is_unique):
-        if name.lower() in ("", "unnamed: 0") and _ascends(first.tolist()):
+        has_names = not numeric and table.iloc[:, at].is_unique and not is_text(first)
+        if name.lower() in ROW_NUMBERS and (has_names or _ascends(first.tolist())):
             return table.iloc[:, [at, *others]]
-        if not _names_ids(name) and not is_text(first):
+        if not names_ids(name) and not is_text(first):
             return table.iloc[:, [at, 0, *others]]
     if numeric:
         raise ValueError(
@@ -71,7 +68,7 @@ def labels_first(table: pd.DataFrame) -> pd.DataFrame:
 def _holds_ids(table: pd.DataFrame, position: int) -> bool:
     """A word such as "sample" or "id" may be a term, so what is under it must agree."""
     name = str(table.columns[position])
-    if not name or not _names_ids(name):
+    if not name or not names_ids(name):
         return False
     column = table.iloc[:, position]
     is_numbering = len(column) >= 3 and column.is_unique
@@ -83,8 +80,8 @@ def has_row_labels(table: pd.DataFrame) -> bool:
     if name == "" or is_text(column):
         return True
     if isinstance(table.columns, pd.RangeIndex):
-        doubtful = _ascends(column.tolist())
-    elif _names_ids(str(name)):
+        doubtful = len(column) >= 3 and _may_be_ids(column.tolist())
+    elif names_ids(str(name)):
         if column.is_unique:
             return True
         doubtful = True
@@ -98,10 +95,20 @@ def has_row_labels(table: pd.DataFrame) -> bool:
     return False
 
 
-def _names_ids(name: str) -> bool:
-    return any(
-        pattern.fullmatch(name) for pattern in (DOC_NAME, TERM_NAME, _PLAINLY_IDS, _OTHER_ID_NAME)
-    )
+def names_ids(name: str) -> bool:
+    patterns = DOC_NAME, TERM_NAME, TERMS_CORNER, _PLAINLY_IDS, _OTHER_ID_NAME
+    return any(pattern.fullmatch(name) for pattern in patterns)
+
+
+def _may_be_ids(cells: list[Any]) -> bool:
+    # Three counts often differ by chance, and a zero after the first gives them away.
+    has_telling_zero = len(cells) <= 3 and "0" in cells[1:]
+    return all(str(c).isdecimal() for c in cells) and _mostly_differ(cells) and not has_telling_zero
+
+
+def _mostly_differ(cells: list[Any]) -> bool:
+    """Counts repeat often, and ids only by accident."""
+    return len(set(cells)) > 0.9 * len(cells)
 
 
 def _ascends(cells: list[Any]) -> bool:

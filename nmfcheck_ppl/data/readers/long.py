@@ -1,42 +1,37 @@
 """Tables with one line for each document, term and count."""
 
-import re
 import warnings
 from typing import Any
 
 import pandas as pd
 from scipy import sparse
 
-from ..labels import show, show_some
+from ..labels import refuse_nul, show, show_some
 from .common import Contents
-from .layout import DOC_NAME, TERM_NAME
+from .known import COUNT_NAME, DOC_NAME, TERM_NAME, matches
 from .metadata import with_types
 from .numbers import is_text, to_numbers
 from .totals import TOTAL, refuse_totals
 
-_COUNT_NAME = re.compile(r"n|(count|freq|frequency|value|umi|read)s?", re.I)
-
 
 def named_long_columns(table: pd.DataFrame) -> list[Any] | None:
     """The document, term and count columns, if the header names one of each."""
-    names = []
-    for pattern in (DOC_NAME, TERM_NAME, _COUNT_NAME):
-        matches = [name for name in table.columns if pattern.fullmatch(str(name))]
-        if len(matches) != 1:
-            return None
-        names += matches
+    found = [table.columns[matches(p, table.columns)] for p in (DOC_NAME, TERM_NAME, COUNT_NAME)]
+    if any(len(columns) != 1 for columns in found):
+        return None
+    names = [columns[0] for columns in found]
     # "document", "word" and "count" may also be three terms of a wide table.
-    is_narrow = sum(name != "" for name in table.columns) == 3
-    return names if is_narrow or is_text(table[names[1]]) else None
+    return names if table.shape[1] == 3 or is_text(table[names[1]]) else None
 
 
 def looks_long(table: pd.DataFrame) -> bool:
     """Whether a table might be a long one under names that say nothing."""
-    if table.shape[1] != 3 or table.iloc[:, 0].is_unique:
+    if table.shape[1] < 3 or table.iloc[:, 0].is_unique:
         return False
-    return is_text(table.iloc[:, 1]) or (
-        len(table) > 3 and not table.iloc[:, :2].duplicated().any()
-    )
+    docs, terms = table.iloc[:, 0], table.iloc[:, 1]
+    if table.shape[1] > 3:
+        return is_text(terms) and not terms.is_unique
+    return is_text(docs) or is_text(terms) or len(table) > 3
 
 
 def from_long(
@@ -48,6 +43,7 @@ def from_long(
 ) -> Contents:
     """Sum a table of document, term and count. `facts` describe each line's document."""
     for _, labels in table.iloc[:, :2].items():
+        refuse_nul(labels, "label")  # pandas would take it for the label's end
         unlabelled = labels.isna() | (labels == "")
         if unlabelled.any():
             raise ValueError(
@@ -58,7 +54,8 @@ def from_long(
     columns, terms = pd.factorize(table.iloc[:, 1])
     _warn_of_lookalikes(docs, "document")
     _warn_of_lookalikes(terms, "term")
-    if TOTAL.fullmatch(str(docs[-1])):
+    is_named = matches(TOTAL, docs)
+    if is_named[-1] and is_named[:-1].sum() <= len(docs) / 2:  # not a set of "Total RNA" samples
         raise ValueError(f"The last document, {show(docs[-1])}, looks like totals. Remove it.")
     values = to_numbers(table.iloc[:, 2:], decimal, blank).ravel()
     matrix = sparse.coo_array((values, (rows, columns)), shape=(len(docs), len(terms)))

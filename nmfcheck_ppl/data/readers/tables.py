@@ -6,13 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from ..labels import show, show_some
+from ..labels import are_positions, show, show_some
 from .cells import WORKBOOKS, read_grid, split_header
 from .common import Contents, extension, require
+from .known import ROW_NUMBERS
 from .layout import as_flag, has_header
 from .long import from_long, looks_long, named_long_columns
 from .metadata import PARQUET
-from .wide import from_wide, join_channel_columns
+from .numbers import is_text
+from .wide import from_wide, join_label_columns
 
 
 def read_table(
@@ -31,12 +33,12 @@ def read_table(
     encoding: str | None = None,
 ) -> Contents:
     labelled = None if row_labels is None else as_flag(row_labels, "row_labels")
-    has_index = False
+    has_named_index = False
     if extension(path) in PARQUET:
         require("pyarrow")
         table = pd.read_parquet(path)
-        has_index = not isinstance(table.index, pd.RangeIndex)
-        if has_index:
+        has_named_index = any(table.index.names)
+        if not are_positions(table.index):
             names = [name or "" for name in table.index.names]
             table = pd.concat([table.index.to_frame().set_axis(names, axis=1), table], axis=1)
         table.index = pd.RangeIndex(1, len(table) + 1)
@@ -52,9 +54,7 @@ def read_table(
         decimal = decimal or "."  # these store numbers, which Python prints with a point
 
     facts = table[_find_columns(table, metadata_columns)]
-    if metadata_columns:
-        table = table.drop(columns=facts.columns)
-    table = join_channel_columns(table)
+    table = join_label_columns(table.drop(columns=facts.columns) if metadata_columns else table)
 
     is_wide = format == "wide" or orientation is not None or labelled is not None
     if is_wide and (format == "long" or columns):
@@ -68,7 +68,8 @@ def read_table(
         table,
         facts,
         orientation=orientation,
-        row_labels=has_index or labelled,
+        row_labels=has_named_index or labelled,
+        all_are_counts=metadata_columns is not None and not metadata_columns,
         decimal=decimal,
         blank=blank,
     )
@@ -76,8 +77,12 @@ def read_table(
 
 def _long_columns(
     table: pd.DataFrame, columns: str | Sequence[str] | None, is_long: bool
-) -> list[Any] | None:
-    names = _find_columns(table, columns) or named_long_columns(table)
+) -> list[Any]:
+    names = _find_columns(table, columns)
+    is_numbered = str(table.columns[0]).lower() in ROW_NUMBERS and not is_text(table.iloc[:, 0])
+    if not names and is_numbered and table.shape[1] > 3:
+        table = table.iloc[:, 1:]
+    names = names or named_long_columns(table) or []
     if is_long and not names:
         names = table.columns.tolist()
     if names and (len(set(names)) != 3 or table[names].shape[1] != 3):
@@ -91,7 +96,8 @@ def _long_columns(
 
 
 def _find_columns(table: pd.DataFrame, names: str | Sequence[str] | None) -> list[Any]:
-    names = [name.strip() for name in names.split(",")] if isinstance(names, str) else names or []
+    names = names or []
+    names = [name.strip() for name in names.split(",")] if isinstance(names, str) else names
     by_name = {str(name): name for name in table.columns}
     for name in names:
         if str(name) not in by_name:
