@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -65,26 +64,6 @@ def table(runs: pd.DataFrame, statistic: str) -> pd.DataFrame:
 
     rows = {cell: row(part) for cell, part in runs.groupby("cell", sort=False)}
     return pd.DataFrame(rows).T.rename_axis("case")
-
-
-def pp_plots(p_values: dict[str, dict[str, pd.Series]], path: Path) -> None:
-    """A panel for each outer key, and in it the distribution of each series of p-values."""
-    n_rows = -(-len(p_values) // 3)
-    figure, axes = plt.subplots(
-        n_rows, 3, figsize=(9, 3 * n_rows), sharex=True, sharey=True, layout="constrained"
-    )
-    for ax, (title, curves) in zip(axes.flat, p_values.items(), strict=False):
-        grid = np.linspace(0, 1, 201)
-        margin = stats.kstwo.ppf(0.95, max(map(len, curves.values())))
-        ax.fill_between(grid, grid - margin, grid + margin, color="0.88", label="95% band")
-        for label, values in curves.items():
-            ax.step(grid, [(values <= p + 1e-9).mean() for p in grid], where="post", label=label)
-        ax.set(title=title, xlim=(0, 1), ylim=(0, 1))
-    axes.flat[0].legend(frameon=False)
-    figure.supxlabel("level")
-    figure.supylabel("share of true models rejected")
-    path.parent.mkdir(exist_ok=True)
-    figure.savefig(path, dpi=90)
 
 
 def main() -> None:
