@@ -5,8 +5,11 @@ import json
 import os
 from collections.abc import Mapping
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import xarray as xr
 
@@ -19,6 +22,16 @@ InferenceData = Any
 @cache
 def is_legacy_arviz() -> bool:
     return version("arviz").startswith("0.")
+
+
+@cache
+def import_arviz() -> Any:
+    """ArviZ is slow to import, so it waits until it is needed."""
+    try:
+        return import_module("arviz")
+    except OSError:  # 0.23 writes a file under the home folder on import, which may be read-only
+        with TemporaryDirectory() as home, patch.dict(os.environ, HOME=home, XDG_CACHE_HOME=home):
+            return import_module("arviz")
 
 
 def groups_of(idata: InferenceData) -> dict[str, xr.Dataset]:
@@ -45,8 +58,7 @@ def with_groups(idata: InferenceData | None, groups: Mapping[str, xr.Dataset]) -
         for name, dataset in groups.items():
             tree[name] = xr.DataTree(dataset)
         return tree
-    import arviz as az  # slow to import, and a DataTree does without it
-
+    az = import_arviz()
     if idata is None:
         return az.InferenceData(**groups)
     return az.InferenceData(attrs=copy.copy(idata.attrs), **{**groups_of(idata), **groups})
