@@ -10,10 +10,11 @@ from ..kernels.lanes import WIDTH
 from ..kernels.newton import FLOOR, RATE_FLOOR, Pull, update_rows
 from ..kernels.packing import pack
 from ..kernels.stack import Stack
-from ..runtime.threads import keep_heap_warm, n_threads, thread_map, thread_pool
+from ..runtime.threads import keep_heap_warm, n_threads, stop_if_abandoned, task_group, thread_map
 from .objective import Form, Problem
 
 _WORTH_THREADS = 300_000  # cells x topics in a pass; below this, waking a thread costs more
+_LONGEST_CALL = 200_000_000  # cells x topics in one call of the kernel, which Ctrl-C must wait for
 
 
 class SparsePass:
@@ -53,18 +54,23 @@ class SparsePass:
         updated = np.empty_like(own)
         losses = np.empty((n_runs, -(-n_rows // WIDTH)))
         cells = n_rows * other.shape[1] if visits_zeros(form.kind) else self.nonzeros
-        n_parts = n_threads() if n_runs * cells * k > _WORTH_THREADS else 1
+        work = int(n_runs * cells * k)
+        width = n_threads() if work > _WORTH_THREADS else 1
+        n_parts = width * (1 + work // (width * _LONGEST_CALL))
         floors = FLOOR[self.dtype.itemsize], RATE_FLOOR[self.dtype.itemsize]
 
-        def run(part: int) -> None:
-            update_rows(
-                self.bands[axis], problem.counts, own, other, problem.sides[axis],
-                problem.sides[1 - axis], pull, form.kind, step_sizes, em,
-                form.n_fixed if axis else 0, floors, updated, losses, part, n_parts,
-            )  # fmt: skip
+        def run(thread: int) -> None:
+            for part in range(thread, n_parts, width):
+                stop_if_abandoned()
+                update_rows(
+                    self.bands[axis], problem.counts, own, other, problem.sides[axis],
+                    problem.sides[1 - axis], pull, form.kind, step_sizes, em,
+                    form.n_fixed if axis else 0, floors, updated, losses, part, n_parts,
+                )  # fmt: skip
 
-        helpers = [thread_pool().submit(run, part) for part in range(1, n_parts)]
-        run(0)
-        for helper in helpers:
-            helper.result()
+        with task_group() as submit:
+            helpers = [submit(run, thread) for thread in range(1, width)]
+            run(0)
+            for helper in helpers:
+                helper.result()
         return updated, losses.sum(axis=1)

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from ..runtime.threads import stop_if_abandoned
 from .compile import kernel
 
 BLOCK_CELLS = 1 << 16  # cells handled at a time: temporaries stay in cache, whatever the matrix
@@ -108,6 +109,7 @@ class Stack:
             one = self[member]
             cuts = np.searchsorted(one.indptr, np.arange(0, len(one.values), BLOCK_CELLS))
             for first, last in pairwise([*cuts, self.shape[1]]):
+                stop_if_abandoned()
                 span = slice(one.indptr[first], one.indptr[last])
                 rows = np.repeat(np.arange(first, last), np.diff(one.indptr[first : last + 1]))
                 columns = one.indices[span]
@@ -121,6 +123,7 @@ class Stack:
         for member in range(len(self)):
             one = self[member]
             for first in range(0, n_rows, height):
+                stop_if_abandoned()
                 last = min(first + height, n_rows)
                 counts = _densify(one.indptr[first : last + 1], one.indices, one.values, n_columns)
                 rates = loadings[member, first:last] @ factors[member].T

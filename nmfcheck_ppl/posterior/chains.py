@@ -4,17 +4,17 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from ..results.inference_data import import_arviz
 from ..results.netcdf import attributes
 from ..runtime.arguments import whole_number
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import stream
-from ..runtime.threads import serial_blas, thread_map
+from ..runtime.threads import serial_blas, stop_if_abandoned, thread_map
 
 Values = dict[str, Any]
 Chain = Iterator[tuple[Any, Values]]  # each iteration's state and the sampler's statistics
@@ -63,13 +63,12 @@ class Schedule:
         n_states = max(min(room, _ENOUGH_STATES), room // 4)
         n_kept = int(np.clip(n_states // self.chains, 1, self.draws))
         kept = np.arange(1, n_kept + 1) * self.draws // n_kept - 1
-        length, stop = self.warmup + self.draws, Event()
+        length = self.warmup + self.draws
 
         def follow(iterations: Chain) -> tuple[Values, ...]:
             draws, statistics, states = [], [], []
             for i, (state, facts) in enumerate(islice(iterations, length), -self.warmup):
-                if stop.is_set():
-                    return ()
+                stop_if_abandoned()
                 if i >= 0:
                     draw, whole = record(state)
                     draws.append(draw)
@@ -83,10 +82,7 @@ class Schedule:
         with bar, serial_blas():
             chains = [begin(stream(seed, "chain", i)) for i in range(self.chains)]
             chains[0] = chain([next(chains[0])], chains[0])  # compile once, before the threads
-            try:
-                results = thread_map(follow, chains)
-            finally:
-                stop.set()  # after Ctrl-C, the other chains must not run on
+            results = thread_map(follow, chains)
         draws, statistics, states = map(stacked, zip(*results, strict=True))
         return Run(draws, statistics, states, kept)
 
@@ -110,7 +106,7 @@ def sample_stats(run: Run) -> dict[str, xr.Dataset]:
 
 def mixing(posterior: xr.Dataset, run: Run) -> Values:
     """The highest R-hat and the lowest bulk ESS, with the variables that have them."""
-    import arviz as az  # slow to import
+    az = import_arviz()
 
     def extreme(table: Any, pick: Callable[..., Any]) -> tuple[float, str]:
         found = [(float(value), name) for name in posterior for value in table[name].values.flat]

@@ -7,6 +7,7 @@ import numpy as np
 from ..kernels.allocation import MOST_TOKENS, allocate
 from ..kernels.gamma import standard_gammas
 from ..kernels.scales import rescale_topics
+from ..runtime.threads import stop_if_abandoned
 from . import overdispersion
 from .target import State, Target
 
@@ -15,6 +16,7 @@ def chain(target: Target, state: State, rng: np.random.Generator, thin: int = 1)
     """The state after every `thin` sweeps, without end."""
     while True:
         for _ in range(thin):
+            stop_if_abandoned()
             state = sweep(target, state, rng)
         yield state
 

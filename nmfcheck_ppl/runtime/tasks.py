@@ -2,11 +2,12 @@
 
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from typing import Any
 
-from .threads import n_threads, one_core, thread_pool
+from .threads import n_threads, one_core, task_group
 
 Work = Callable[[Any, Any], Any]
 
@@ -34,29 +35,32 @@ def results_in_order(
     if executor is None and width == 1:
         yield from (work(shared, task) for task in tasks)
         return
-    submit: Work
-    collect: Work
+    with _workers(work, shared, executor, width) as (submit, collect):
+        pending: deque[tuple[Any, Any]] = deque()
+        try:
+            for number, task in enumerate(tasks):
+                pending.append((submit(task, number), task))
+                if len(pending) > 2 * width:
+                    yield collect(*pending.popleft())
+            while pending:
+                yield collect(*pending.popleft())
+        finally:
+            for future, _ in pending:
+                future.cancel()
+
+
+@contextmanager
+def _workers(work: Work, shared: Any, executor: Any, width: int) -> Iterator[tuple[Work, Work]]:
+    """How to submit a numbered task, and how to collect its result."""
     if executor is None:
-        submit, collect = lambda task, _: thread_pool().submit(work, shared, task), _result
+        with task_group() as submit:
+            yield lambda task, _: submit(work, shared, task), _result
     elif _is_dask(executor):
         # As a task's result it reaches each worker once, and survives the death of them all.
         handle = executor.submit(_Sealed.open, _Sealed(shared), pure=False)
-        submit = lambda task, _: executor.submit(_alone, work, handle, task, pure=False)  # noqa: E731
-        collect = _result
+        yield lambda task, _: executor.submit(_alone, work, handle, task, pure=False), _result
     else:
-        submit, collect = _sent_once(work, shared, executor, width)
-
-    pending: deque[tuple[Any, Any]] = deque()
-    try:
-        for number, task in enumerate(tasks):
-            pending.append((submit(task, number), task))
-            if len(pending) > 2 * width:
-                yield collect(*pending.popleft())
-        while pending:
-            yield collect(*pending.popleft())
-    finally:
-        for future, _ in pending:
-            future.cancel()
+        yield _sent_once(work, shared, executor, width)
 
 
 def _sent_once(work: Work, shared: Any, executor: Executor, width: int) -> tuple[Work, Work]:

@@ -3,10 +3,10 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -16,6 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _local = threading.local()
+_blas_lock, _blas_limit, _n_blas_callers = threading.Lock(), ExitStack(), 0
 
 
 def n_threads() -> int:
@@ -38,9 +39,24 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def serial_blas() -> AbstractContextManager[object]:
-    """Our products are thin, so BLAS threads would only spin on the cores that the kernels need."""
-    return _blas().limit(limits=1, user_api="blas")
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Our products are thin, so BLAS threads would only spin on the cores that the kernels need.
+
+    The limit holds for the whole process, so the first caller sets it and the last one lifts it.
+    """
+    global _n_blas_callers
+    with _blas_lock:
+        if not _n_blas_callers:
+            _blas_limit.enter_context(_blas().limit(limits=1, user_api="blas"))
+        _n_blas_callers += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _n_blas_callers -= 1
+            if not _n_blas_callers:
+                _blas_limit.close()
 
 
 @cache
@@ -58,12 +74,32 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_threads(), "nmfcheck", setattr, (_local, "is_worker", True))
 
 
-def thread_pool() -> ThreadPoolExecutor:
-    return _pool(os.getpid())
+@contextmanager
+def task_group() -> Iterator[Callable[..., Future[Any]]]:
+    """Gives `submit` for our threads. Tasks that outlive the block, as after Ctrl-C, stop."""
+    abandoned = threading.Event()
+
+    def run(function: Callable[..., Any], *args: Any) -> Any:
+        _local.abandoned = abandoned
+        stop_if_abandoned()
+        return function(*args)
+
+    try:
+        yield lambda *call: _pool(os.getpid()).submit(run, *call)
+    finally:
+        abandoned.set()
+
+
+def stop_if_abandoned() -> None:
+    """End a task that nobody waits for. Long loops call this: Ctrl-C reaches only one thread."""
+    if hasattr(_local, "abandoned") and _local.abandoned.is_set():
+        raise CancelledError
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Like `map`, on as many cores as this thread may use."""
     if n_threads() == 1:
         return [function(item) for item in items]
-    return list(thread_pool().map(function, items))
+    with task_group() as submit:
+        futures = [submit(function, item) for item in items]
+        return [future.result() for future in futures]
