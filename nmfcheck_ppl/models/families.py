@@ -11,6 +11,7 @@ from ..data.support import Support
 from ..kernels import cells
 from ..kernels.sampling import draw_rows
 from ..kernels.stack import BLOCK_CELLS, Stack
+from ..runtime.threads import stop_if_abandoned
 from .estimates import Estimates
 
 
@@ -49,6 +50,7 @@ class Family:
         height = max(1, BLOCK_CELLS // len(factors))
         blocks = []
         for first in range(0, len(loadings), height):
+            stop_if_abandoned()
             rows = slice(first, first + height)
             block = self.draw(rng, loadings[rows] @ factors.T, by_row[rows, None] * by_column)
             blocks.append(sparse.csr_array(block))
