@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 from nmfcheck_ppl.fitting.estimator import Estimator
-from nmfcheck_ppl.kernels import elementary, lanes
+from nmfcheck_ppl.kernels import elementary, lanes, tables
 from nmfcheck_ppl.kernels.packing import pack
 from nmfcheck_ppl.kernels.stack import Stack
 from nmfcheck_ppl.models.estimates import Estimates
@@ -100,3 +100,27 @@ def test_negative_binomial_replicates_follow_their_law(rate):
     law = stats.nbinom(0.25, 1 / (1 + 4 * estimates.loadings[0] @ estimates.factors[0].T))
     uniforms = law.cdf(X - 1) + rng.random(X.shape) * law.pmf(X)
     assert stats.kstest(uniforms.ravel(), "uniform").pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("by_doc", "by_term"),
+    [
+        ([3, 9000, 0, 12, 5], [8990, 20, 1, 9]),
+        ([9000, 11, 9], [50] * 180 + [20]),
+        ([50] * 180 + [20], [9000, 11, 9]),
+    ],
+    ids=["cell", "document", "term"],
+)
+def test_heavy_tokens_are_dealt_exactly_but_not_one_by_one(by_doc, by_term, monkeypatch):
+    """Each fails by chance less than once in 2,000 seeds."""
+    deal, dealt, rng, n = tables._deal, [], np.random.default_rng(0), 600
+    monkeypatch.setattr(tables, "_deal", lambda *a: dealt.append(a[1].sum()) or deal(*a))
+    margins = np.array(by_doc)[:, None], np.array(by_term)[:, None]
+    draws = np.array([tables.deal_tokens(rng, *margins).matrix().toarray() for _ in range(n)])
+    assert (draws.sum(axis=2) == by_doc).all() and (draws.sum(axis=1) == by_term).all()
+    assert max(dealt) <= 20
+    means = np.outer(by_doc, by_term) / 9020
+    variances = means * np.outer(9020 - margins[0], 9020 - margins[1]) / (9020 * 9019)
+    low, high = stats.poisson.interval(1 - 1e-7, n * means)  # wider than the hypergeometric
+    assert ((low <= draws.sum(axis=0)) & (draws.sum(axis=0) <= high)).all()
+    assert draws.var(axis=0).sum() == pytest.approx(variances.sum(), rel=0.6)

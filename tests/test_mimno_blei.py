@@ -1,5 +1,6 @@
 """Mimno and Blei's check."""
 
+import tracemalloc
 from itertools import islice
 
 import numpy as np
@@ -11,6 +12,7 @@ import nmfcheck_ppl as nc
 from benchmarks import cases
 from nmfcheck_ppl.checks.mimno_blei_tables import information, permuted_information
 from nmfcheck_ppl.checks.predictive_findings import bayesian_findings
+from nmfcheck_ppl.posterior import gibbs
 from nmfcheck_ppl.results.inference_data import groups_of
 
 RNG = np.random.default_rng(0)
@@ -32,6 +34,23 @@ def test_replicates_match_scipys_random_tables(scale):
     others = stats.random_table(table.sum(axis=1), table.sum(axis=0)).rvs(500, random_state=rng)
     tests = (stats.chi2_contingency(t, lambda_="log-likelihood").statistic for t in others)
     assert stats.ks_2samp(ours, [g / (2 * table.sum() * np.log(2)) for g in tests]).pvalue > 1e-4
+
+
+def test_one_huge_count_is_not_spelt_out_token_by_token():
+    table = sparse.csc_array(sparse.diags_array([10**7] + [1] * 999, dtype=np.int64))
+    replicates = permuted_information(table, np.random.default_rng(0))
+    next(permuted_information(table[:2, :2], np.random.default_rng(0)))  # compiles
+    tracemalloc.start()
+    replicate = next(replicates)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 10**7 and replicate[-1] < information(table)[-1] / 100
+
+
+def test_a_topic_past_the_limit_is_refused_before_the_work(monkeypatch):
+    monkeypatch.setattr(gibbs, "chain", lambda *_: pytest.fail("the work began"))
+    with pytest.raises(ValueError, match="tokens; the limit is 1,000,000,000"):
+        nc.mimno_blei(X * 10**6, nc.Fit.from_factors(TRUTH.loadings, TRUTH.factors))
 
 
 def test_with_one_topic_it_is_the_information_of_the_counts():

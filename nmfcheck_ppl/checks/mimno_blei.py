@@ -11,6 +11,7 @@ from scipy import sparse
 from ..data.counts import as_counts
 from ..fitting.fit import Fit
 from ..fitting.subject import Subject
+from ..kernels.tables import MAX_TOKENS
 from ..posterior import gibbs
 from ..posterior.shapes import choose_target
 from ..posterior.states import as_given, read_posterior, read_state
@@ -90,6 +91,7 @@ def mimno_blei_groups(
     n_top = min(whole_number(n_top, "n_top", 1), data.stack.shape[2])
     n = whole_number(n_replicates, "n_replicates", 2)
     groupings = read_groupings(data.counts, group_by, block, data.frame.docs)
+    _check_topic_sizes(subject)
     rng = stream(seed, "mimno-blei")
     if states is None:
         target, _ = choose_target(subject, seed)
@@ -146,6 +148,13 @@ def mimno_blei_groups(
         result = result.assign(_variables(values[1::2], ("grouping",), "group_", ""))
         result = result.assign(_variables(values[2::2], ("grouping",), "group_", "_shuffled"))
     return {"mimno_blei": result}
+
+
+def _check_topic_sizes(subject: Subject) -> None:
+    sizes = subject.estimates.loadings[0].sum(axis=0) * subject.estimates.factors[0].sum(axis=0)
+    largest = subject.data.stack.row_totals.sum() * sizes.max() / sizes.sum()
+    if largest >= MAX_TOKENS:
+        raise ValueError(f"A topic has about {largest:,.0f} tokens; the limit is {MAX_TOKENS:,}.")
 
 
 def _comparisons(

@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from ..kernels.information import term_entropies
 from ..kernels.stack import BLOCK_CELLS
-from ..kernels.tables import MAX_TOKENS, TOKENS_PER_CELL, random_table, shuffle
+from ..kernels.tables import deal_tokens, is_mostly_heavy, shuffle
 from ..models.estimates import Estimates
 
 _N_LOG_N = special.xlogy(np.arange(4096), np.arange(4096)) / np.log(2)
@@ -53,13 +53,10 @@ def permuted_information(table: sparse.csc_array, rng: np.random.Generator) -> I
     Redrawing the terms from their frequencies would lose rare ones, and raise false alarms.
     """
     by_row, by_term = table.sum(axis=1), table.sum(axis=0)
-    n_tokens = by_row.sum()
-    if n_tokens >= MAX_TOKENS:
-        raise ValueError(f"A topic has {n_tokens:,} tokens; Mimno-Blei's limit is {MAX_TOKENS:,}.")
-    while n_tokens > TOKENS_PER_CELL * len(by_row) * len(by_term):
-        yield information(sparse.csc_array(random_table(rng, by_row, by_term)))
+    while is_mostly_heavy(by_row, by_term):
+        yield information(deal_tokens(rng, by_row[:, None], by_term[:, None]).view().tocsc())
     places = np.repeat(np.arange(len(by_row), dtype=np.int32), by_row)
-    starts, ones = np.concatenate([[0], by_term.cumsum()]), np.ones(n_tokens, np.int64)
+    starts, ones = np.concatenate([[0], by_term.cumsum()]), np.ones(len(places), np.int64)
     overall = term_entropies(starts[[0, -1]], places, ones, _N_LOG_N, len(by_row))
     while True:
         shuffle(rng, places)

@@ -6,14 +6,55 @@ from scipy import sparse
 from .compile import kernel
 from .stack import Stack
 
-TOKENS_PER_CELL = 20  # past this, a table is faster to draw cell by cell than token by token
+_TOKENS_PER_CELL = 20  # a row with more is heavy: faster to draw cell by cell than token by token
 MAX_TOKENS = 10**9  # NumPy's limit for hypergeometric draws
 
 
-def random_table(rng: np.random.Generator, by_row: np.ndarray, by_column: np.ndarray) -> np.ndarray:
-    """A dense table, as if the columns' labels were permuted among the tokens."""
+def deal_tokens(rng: np.random.Generator, by_doc: np.ndarray, by_term: np.ndarray) -> Stack:
+    """Counts in which each topic's terms are dealt out afresh to its documents.
+
+    A heavy document or term is drawn cell by cell, so the time does not grow with its count.
+    """
+    by_doc, by_term = by_doc.astype(np.int64), by_term.astype(np.int64)
+    blocks = []
+    for docs, terms in zip(by_doc.T, by_term.T, strict=True):
+        if is_mostly_heavy(docs, terms):
+            blocks += [_take_heavy_rows(rng, docs, terms), _take_heavy_rows(rng, terms, docs).T]
+    indptr, indices, values = _deal(rng, by_doc, by_term)
+    light = Stack(indptr, indices, values, (1, len(by_doc), len(by_term)))
+    return Stack.of(sum(blocks, light.view())) if blocks else light
+
+
+def is_mostly_heavy(by_row: np.ndarray, by_column: np.ndarray) -> bool:
+    """Whether most of a table's tokens lie in heavy rows, or in heavy columns."""
+    return any(
+        own[_heavy(own, other)].sum() > own.sum() / 2
+        for own, other in ((by_row, by_column), (by_column, by_row))
+    )
+
+
+def _heavy(by_row: np.ndarray, by_column: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(by_row > _TOKENS_PER_CELL * np.count_nonzero(by_column))
+
+
+def _take_heavy_rows(
+    rng: np.random.Generator, by_row: np.ndarray, by_column: np.ndarray
+) -> sparse.coo_array:
+    """The heavy rows of a random table. Their tokens are taken out of both margins, in place."""
+    rows = _heavy(by_row, by_column)
+    taken = rng.multivariate_hypergeometric(by_column, by_row[rows].sum())
+    columns = np.flatnonzero(taken)
+    block = _dense_table(rng, by_row[rows], taken[columns])
+    by_row[rows] = 0
+    by_column -= taken
+    i, j = block.nonzero()
+    return sparse.coo_array((block[i, j], (rows[i], columns[j])), (len(by_row), len(by_column)))
+
+
+def _dense_table(rng: np.random.Generator, by_row: np.ndarray, by_column: np.ndarray) -> np.ndarray:
+    """A table with these margins, as if the columns' labels were permuted among the tokens."""
     if len(by_row) > len(by_column):
-        return random_table(rng, by_column, by_row).T
+        return _dense_table(rng, by_column, by_row).T
     table, left = np.zeros((len(by_row), len(by_column)), np.int64), by_column.copy()
     for row, total in zip(table, by_row, strict=True):
         row += rng.multivariate_hypergeometric(left, total)
@@ -27,17 +68,6 @@ def shuffle(rng: np.random.Generator, values: np.ndarray) -> None:
     for i in range(len(values) - 1, 0, -1):
         j = np.uintp(rng.random() * (i + 1))
         values[i], values[j] = values[j], values[i]
-
-
-def deal_tokens(rng: np.random.Generator, by_doc: np.ndarray, by_term: np.ndarray) -> Stack:
-    """Counts in which each topic's terms are dealt out afresh to its documents."""
-    by_doc, by_term = by_doc.astype(np.int64), by_term.astype(np.int64)
-    n_docs, n_terms = len(by_doc), len(by_term)
-    if by_doc.sum() > TOKENS_PER_CELL * n_docs * n_terms:
-        tables = (random_table(rng, *margins) for margins in zip(by_doc.T, by_term.T, strict=True))
-        return Stack.of(sparse.csr_array(sum(tables)))
-    indptr, indices, values = _deal(rng, by_doc, by_term)
-    return Stack(indptr, indices, values, (1, n_docs, n_terms))
 
 
 @kernel
