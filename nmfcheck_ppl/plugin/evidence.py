@@ -59,16 +59,16 @@ def point_at(program: Program, vector: np.ndarray) -> Point:
 
 def simulate(program: Program, vector: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One replicate. NumPy draws the usual laws, because JAX's are wrong for large rates."""
-    law, mean = _compiled(_law, program)(vector)
+    mean, concentration = _compiled(_parameters, program)(vector)
     if not np.isfinite(mean).all():
         raise FloatingPointError("The model's mean is NaN or infinite, so it cannot be simulated.")
-    if isinstance(law, dist.MultinomialProbs | dist.MultinomialLogits):
+    if issubclass(program.law, dist.MultinomialProbs | dist.MultinomialLogits):
         totals = mean.sum(axis=1, keepdims=True)
         return rng.multinomial(np.rint(totals[:, 0]).astype(int), mean / np.maximum(totals, 1e-300))
-    if type(law) is dist.Poisson:
+    if program.law is dist.Poisson:
         return rng.poisson(mean)
-    if isinstance(law, dist.GammaPoisson):
-        return rng.poisson(rng.gamma(law.concentration, mean / law.concentration))
+    if issubclass(program.law, dist.GammaPoisson):
+        return rng.poisson(rng.gamma(concentration, mean / concentration))
     return _compiled(_draw, program)(vector, random_key(rng)).astype(np.int64)
 
 
@@ -87,8 +87,9 @@ def _point(shape: tuple[int, int], sites: dict[str, Any], law: Any) -> Point:
     return Point(sites, *moments)
 
 
-def _law(shape: tuple[int, int], sites: dict[str, Any], law: Any) -> tuple[Any, jax.Array]:
-    return law, jnp.broadcast_to(law.mean, shape)
+def _parameters(shape: tuple[int, int], sites: dict[str, Any], law: Any) -> tuple[Any, Any]:
+    """Arrays alone: several of NumPyro's distributions cannot leave a compiled function."""
+    return jnp.broadcast_to(law.mean, shape), getattr(law, "concentration", None)
 
 
 def _draw(shape: tuple[int, int], sites: dict[str, Any], law: Any, key: jax.Array) -> jax.Array:

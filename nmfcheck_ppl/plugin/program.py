@@ -26,6 +26,7 @@ class Program:
 
     model: Callable[..., Any]
     site: str
+    law: type  # the class of the counts' distribution
     shape: tuple[int, int]
     latents: tuple[tuple[str, tuple[int, ...]], ...]  # names and unconstrained shapes
     probe: str
@@ -51,7 +52,7 @@ class Program:
             densities = [other["fn"].log_prob(other["value"]) for other in others]
             law = trace[site]["fn"]
             probe = fingerprint(*map(np.asarray, (law.mean, law.variance, *densities)))
-        return cls(model, site, shape, latents, probe, kwargs)
+        return cls(model, site, type(bare(law)), shape, latents, probe, kwargs)
 
     @property
     def size(self) -> int:
