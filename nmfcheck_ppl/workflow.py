@@ -23,6 +23,7 @@ from .models.priors import Prior
 from .posterior.api import SAMPLERS, Sampler, posterior_groups
 from .posterior.chains import Schedule
 from .results.inference_data import InferenceData, with_groups
+from .results.left_out import optional_step
 from .runtime.arguments import one_of
 
 
@@ -84,7 +85,8 @@ def check(
     -------
     InferenceData
         The groups of `bootstrap`, `sample_posterior`, `predictive_checks`, `mimno_blei` and
-        `compare_groups`.
+        `compare_groups`. A step after the bootstrap that fails is left out with a warning, and
+        the group ``left_out`` keeps its reason for `summary`.
     """
     settings = Settings.checked(
         method, n_outer, n_inner, alpha, executor, checkpoint, seed, progress
@@ -102,12 +104,17 @@ def check(
                 "out sampler, group_by and block. misfit(idata, by=...) ranks its groups."
             )
         from .plugin.model import fit_own_model  # NumPyro is slow to import
-        from .plugin.posterior import own_model_groups
+        from .plugin.posterior import own_posterior_groups, own_predictive_groups
 
         own = fit_own_model(X, model, model_kwargs, site, init, tol=tol, **run)
         groups = examine_own_model(own, settings, statistics)
         if posterior:
-            groups |= own_model_groups(own, statistics=statistics, alpha=alpha, **schedule, **run)
+            with optional_step(groups, "posterior"):
+                sampled, vectors = own_posterior_groups(own, **schedule, **run)
+                groups |= sampled
+        if "posterior" in groups:
+            with optional_step(groups, "predictive"):
+                groups |= own_predictive_groups(own, vectors, statistics, alpha, **run)
         return with_groups(None, groups)
 
     family = family_of(family, fit)
@@ -119,11 +126,16 @@ def check(
         backend=backend, **run,
     )  # fmt: skip
     groups = examine_subject(subject, settings, statistics, tol, backend)
-    for grouping in read_groupings(counts, group_by, block, subject.data.frame.docs).values():
-        groups["group_test"] = group_test(subject, grouping, settings.seed)
+    with optional_step(groups, "group_test"):
+        for grouping in read_groupings(counts, group_by, block, subject.data.frame.docs).values():
+            groups["group_test"] = group_test(subject, grouping, settings.seed)
     if posterior and family.support == "counts":
-        groups |= posterior_groups(subject, sampler=sampler, **schedule, **run)
+        with optional_step(groups, "posterior"):
+            groups |= posterior_groups(subject, sampler=sampler, **schedule, **run)
+    if "posterior" in groups:
         states = groups["posterior_states"]
-        groups |= predictive_groups(subject, states, statistics=statistics, alpha=alpha, **run)
-        groups |= mimno_blei_groups(subject, states, group_by=group_by, block=block, **run)
+        with optional_step(groups, "predictive"):
+            groups |= predictive_groups(subject, states, statistics=statistics, alpha=alpha, **run)
+        with optional_step(groups, "mimno_blei"):
+            groups |= mimno_blei_groups(subject, states, group_by=group_by, block=block, **run)
     return with_groups(None, groups)

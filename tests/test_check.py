@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import arviz as az
+import numpy as np
 import pytest
 
 import nmfcheck_ppl as nc
+from nmfcheck_ppl import workflow
 from nmfcheck_ppl.results.inference_data import groups_of
 
 from . import toys
@@ -49,6 +51,45 @@ def test_one_seed_gives_one_result(family):
     assert all(first[name].identical(second[name]) for name in first.keys() - {"fit"})
 
 
+def test_counts_in_the_millions_keep_all_but_the_step_that_cannot_run(tmp_path):
+    X = toys.counts(30, 20, length=2 * 10**8)
+    with pytest.warns(UserWarning, match="'mimno_blei' could not run"):
+        idata = nc.check(X, 3, sampler="gibbs", **QUICK)
+    assert {"bootstrap", "posterior", "predictive"} <= groups_of(idata).keys()
+    nc.save_result(idata, tmp_path / "result.nc")
+    loaded = nc.load_result(tmp_path / "result.nc")
+    nc.report(loaded, tmp_path / "report.html")
+    for text in (nc.summary(loaded), (tmp_path / "report.html").read_text("utf-8")):
+        assert re.search("is left out. A topic has .* the limit is", " ".join(text.split()))
+
+
+@pytest.mark.parametrize(
+    ("step", "lost"),
+    [
+        ("group_test", {"group_test"}),
+        ("posterior_groups", {"posterior", "predictive", "mimno_blei"}),
+        ("predictive_groups", {"predictive"}),
+        ("mimno_blei_groups", {"mimno_blei"}),
+    ],
+)
+def test_any_failure_after_the_bootstrap_loses_only_what_needs_it(
+    step, lost, monkeypatch, tmp_path
+):
+    def fail(*_, **__):
+        raise MemoryError("no\0room")
+
+    monkeypatch.setattr(workflow, step, fail)
+    with pytest.warns(UserWarning, match="is left out"):
+        idata = nc.check(toys.counts(12, 9), 2, group_by=np.arange(12) % 2, **QUICK)
+    nc.save_result(idata, tmp_path / "result.nc")
+    loaded = nc.load_result(tmp_path / "result.nc")
+    steps = {"bootstrap", "group_test", "posterior", "predictive", "mimno_blei"}
+    assert steps - groups_of(loaded).keys() == lost
+    assert "MemoryError: no room" in " ".join(nc.summary(loaded).split())
+    if step == "mimno_blei_groups":
+        assert "left out" not in nc.summary(nc.mimno_blei(toys.counts(12, 9), loaded, seed=0))
+
+
 def test_too_few_replicates_give_no_verdict():
     idata = nc.bootstrap(toys.counts(size=1), 3, n_outer=19, seed=0)
     assert "No verdict: 19 replicates" in nc.summary(idata)
@@ -62,6 +103,7 @@ def test_bad_options_are_refused_before_the_work():
         ({"group_by": "party"}, "no column 'party'"),
         ({"block": "speech"}, "needs group_by"),
         ({"sampler": "slice"}, "sampler must be"),
+        ({"draws": 10**5}, "chains x draws is 400,000; the limit"),
     ]:
         with pytest.raises(ValueError, match=message):
             nc.check(toys.counts(), 3, n_outer=10**6, **options)

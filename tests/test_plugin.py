@@ -1,6 +1,7 @@
 """A user's own NumPyro model."""
 
 import pickle
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +15,10 @@ from scipy import optimize, stats
 import nmfcheck_ppl as nc
 from benchmarks import cases
 from benchmarks.plugin_level import DEPTH, KWARGS, true_rates, with_offset
+from nmfcheck_ppl.checks import predictive
 from nmfcheck_ppl.checks.predictive_findings import bayesian_findings
 from nmfcheck_ppl.plugin.model import fit_own_model
-from nmfcheck_ppl.plugin.posterior import own_model_groups
+from nmfcheck_ppl.plugin.posterior import own_posterior_groups, own_predictive_groups
 from nmfcheck_ppl.results.inference_data import groups_of, with_groups
 
 RATES = true_rates(np.random.default_rng(0))
@@ -108,9 +110,10 @@ def test_init_statistics_and_a_users_idata(tmp_path):
     [
         lambda rates: dist.NegativeBinomial2(rates, 3.0),
         lambda rates: dist.ZeroInflatedPoisson(0.3, rates),
+        lambda rates: dist.HurdleNegativeBinomial2(0.3, rates, 3.0),
         lambda rates: dist.Multinomial(30, rates / rates.sum()),
     ],
-    ids=["negative binomial", "zero-inflated", "multinomial"],
+    ids=["negative binomial", "zero-inflated", "hurdle", "multinomial"],
 )
 def test_replicates_have_the_sites_mean_and_variance(law):
     """Fails by chance about once in 2,000 seeds."""
@@ -122,10 +125,35 @@ def test_replicates_have_the_sites_mean_and_variance(law):
     np.testing.assert_allclose(draws.var(axis=0), expected.variance, 0.17)
 
 
+@pytest.mark.parametrize(
+    "law",
+    [
+        lambda totals, rates: dist.Multinomial(totals, rates / rates.sum()),
+        lambda totals, rates: dist.DirichletMultinomial(rates, totals),
+    ],
+    ids=["multinomial", "Dirichlet-multinomial"],
+)
+def test_a_law_with_totals_runs_on_a_second_data_set(law):
+    for counts in (SMALL, SMALL[::-1] + 1):
+        totals = counts.sum(axis=1)
+        own = fit_own_model(counts, by_term(partial(law, totals)), **FIT)
+        replicates = own.simulate(np.random.default_rng(0).spawn(2), own.estimate(2))
+        assert (replicates.sum(axis=2) == totals).all()
+
+
+def test_a_failing_predictive_check_leaves_the_bootstrap_and_the_posterior(monkeypatch):
+    monkeypatch.setattr(predictive, "measure_pairs", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="'predictive' could not run.*ZeroDivisionError"):
+        idata = nc.check(SMALL, model=BY_TERM, n_outer=4, chains=1, draws=4, warmup=150, seed=0)
+    assert {"bootstrap", "posterior", "left_out"} <= groups_of(idata).keys()
+
+
 def test_posterior_and_predictive_checks():
     """The posterior is a known Gamma. Fails by chance about once in 2,000 seeds."""
     own = fit_own_model(SMALL, BY_TERM, **FIT)
-    groups = own_model_groups(own, chains=2, draws=300, warmup=150, seed=0, progress=False)
+    run = {"seed": 0, "progress": False}
+    groups, vectors = own_posterior_groups(own, chains=2, draws=300, warmup=150, **run)
+    groups |= own_predictive_groups(own, vectors, None, 0.05, **run)
     exact, rates = stats.gamma(2 + SMALL.sum(axis=0), scale=1 / 12.1), groups["posterior"]["rates"]
     assert (abs(rates.mean(("chain", "draw")) - exact.mean()) < 0.25 * exact.std()).all()
     expected = stats.poisson.logpmf(SMALL, rates.values[1, 7]).ravel()

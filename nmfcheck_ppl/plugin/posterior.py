@@ -10,30 +10,25 @@ from ..posterior import nuts
 from ..posterior.cells import CellSample
 from ..posterior.chains import Chain, Schedule, Values, draw_coords, mixing, sample_stats
 from ..results.netcdf import attributes
-from ..runtime.arguments import proportion, whole_number
 from . import evidence
 from .evidence import ModelFitted
 from .model import OwnModel, site_variables
 
+_N_REPLICATES = 199
 _POSTERIOR_VALUES = 16_000_000  # past these, the largest sites are left out of `posterior`
 
 
-def own_model_groups(
+def own_posterior_groups(
     model: OwnModel,
     *,
-    statistics: Choices = None,
     chains: int = 4,
     draws: int | None = None,
     warmup: int | None = None,
-    n_replicates: int = 199,
-    alpha: float = 0.05,
     seed: int,
     progress: bool,
-) -> dict[str, xr.Dataset]:
-    """ArviZ's groups, with the model's own sites in `posterior`, and `predictive`."""
+) -> tuple[dict[str, xr.Dataset], np.ndarray]:
+    """ArviZ's groups, with the model's own sites in `posterior`; and a spread of whole draws."""
     program, schedule = model.program, Schedule.checked(chains, draws, warmup)
-    n, alpha = whole_number(n_replicates, "n_replicates", 2), proportion(alpha, "alpha")
-    chosen = choose_statistics(predictive.DEFAULTS, statistics, model.present)
     dense, cells = model.data.counts.matrix.toarray(), CellSample.of(model.data)
     shown = _shown_sites(model, schedule.chains * schedule.draws)
 
@@ -62,23 +57,37 @@ def own_model_groups(
         attributes(sampler="nuts", warmup=schedule.warmup, seed=seed),
     )
     posterior.attrs |= mixing(posterior, run)
-    vectors = run.states["vector"].reshape(-1, program.size).astype(float)
-
-    def pair(i: int, rng: np.random.Generator) -> tuple[Evidence, Evidence]:
-        vector = vectors[i * len(vectors) // n]
-        points = [evidence.point_at(program, vector)]
-        replicate = evidence.simulate(program, vector, rng)
-        return ModelFitted(dense[None], points), ModelFitted(replicate[None], points)
-
-    pairs = predictive.measure_pairs(pair, chosen, n, seed, progress)
-    return {
+    groups = {
         "posterior": posterior,
         "posterior_predictive": cells.group(run.draws[":replicate"]),
         "log_likelihood": cells.group(run.draws[":log_likelihood"]),
         "observed_data": cells.group(cells.counts),
         **sample_stats(run),
-        "predictive": predictive.outcome(pairs, model.data.stack, alpha, seed),
     }
+    return groups, run.states["vector"].reshape(-1, program.size).astype(float)
+
+
+def own_predictive_groups(
+    model: OwnModel,
+    vectors: np.ndarray,
+    statistics: Choices,
+    alpha: float,
+    *,
+    seed: int,
+    progress: bool,
+) -> dict[str, xr.Dataset]:
+    """The group `predictive`, from the posterior's draws."""
+    program, dense = model.program, model.data.counts.matrix.toarray()
+    chosen = choose_statistics(predictive.DEFAULTS, statistics, model.present)
+
+    def pair(i: int, rng: np.random.Generator) -> tuple[Evidence, Evidence]:
+        vector = vectors[i * len(vectors) // _N_REPLICATES]
+        points = [evidence.point_at(program, vector)]
+        replicate = evidence.simulate(program, vector, rng)
+        return ModelFitted(dense[None], points), ModelFitted(replicate[None], points)
+
+    pairs = predictive.measure_pairs(pair, chosen, _N_REPLICATES, seed, progress)
+    return {"predictive": predictive.outcome(pairs, model.data.stack, alpha, seed)}
 
 
 def _shown_sites(model: OwnModel, n_draws: int) -> list[str]:

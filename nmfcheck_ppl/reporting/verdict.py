@@ -12,6 +12,7 @@ from ..checks.predictive_findings import Findings, bayesian_findings
 from ..checks.pvalues import smallest_p_value
 from ..data.labels import show, show_some
 from ..results.inference_data import InferenceData, groups_of
+from ..results.left_out import left_out_notes
 from ..runtime.arguments import proportion
 
 Groups = dict[str, xr.Dataset]
@@ -178,7 +179,7 @@ def _findings(groups: Groups, bayesian: Findings, alpha: float) -> list[str]:
 
 
 def _cautions(groups: Groups, bayesian: Findings) -> list[str]:
-    cautions = []
+    cautions = left_out_notes(groups)
     if "fit" in groups:
         attrs = groups["fit"].attrs
         record = json.loads(attrs["record"])
