@@ -151,6 +151,8 @@ def test_demo_checks_the_corpus_and_writes_nothing_unasked(run, table, monkeypat
         ("demo --out old", "report.html exists"),
         ("check counts.csv -k 2 --out counts.csv/a", "is not a folder"),
         ("check counts.csv -k 2 --checkpoint counts.csv/a", "is not a folder"),
+        ("check counts.csv -k 2 --checkpoint a --out a/b", "is the checkpoint's file"),
+        (f"check counts.csv -k 2 --out new/{'x' * 300}", "too long"),
         ("fit counts.csv -k 2 --out old --force", "it is a folder"),
         ("select-k counts.csv -k 2 --out ./counts.csv --force", "is an input"),
         ("check missing.csv -k 2 --out new", "No such file"),
@@ -167,8 +169,27 @@ def test_bad_paths_are_refused_before_the_work(line, message, run, no_work):
 def test_a_file_that_appears_during_the_work_is_kept(run, monkeypatch):
     fit = nc.fit
     monkeypatch.setattr(nc, "fit", lambda *a, **k: Path("fit.nc").write_text("x") and fit(*a, **k))
-    run("fit counts.csv -k 1 --out fit.nc", status=1)
-    assert Path("fit.nc").read_text() == "x"
+    output = run("fit counts.csv -k 1 --out fit.nc", status=1)
+    assert Path("fit.nc").read_text() == "x" and "Read as" in output.out
+
+
+def test_a_failing_plot_leaves_the_saved_result_and_the_verdict(run, monkeypatch):
+    monkeypatch.setattr("nmfcheck_ppl.reporting.figures.plot_bootstrap", lambda *_, **__: 1 / 0)
+    output = run(f"check counts.csv -k 2 --out new --quiet {QUICK}", status=1)
+    assert "The model is rejected" in output.out and output.out.endswith("result.nc\n")
+    assert "report.html was not written. ZeroDivisionError" in output.err
+    assert "The model is rejected" in nc.summary(nc.load_result("new/result.nc"))
+
+
+def test_a_result_that_cannot_be_saved_is_still_reported(run, monkeypatch):
+    def fill_the_disk(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(nc, "save_result", fill_the_disk)
+    output = run(f"check counts.csv -k 2 --out new --quiet --json {QUICK}", status=1)
+    facts = strict_json(output.out)
+    assert facts["rejected"] and facts["files"] == [str(Path("new/report.html"))]
+    assert "result.nc was not written. OSError: No space" in output.err
 
 
 @pytest.mark.parametrize(
@@ -239,6 +260,7 @@ def test_a_scheduler_needs_the_extra(run, monkeypatch):
 
 
 @pytest.mark.integration
+@pytest.mark.lowest
 def test_a_cluster_gives_the_serial_result(run):
     from distributed import LocalCluster
 

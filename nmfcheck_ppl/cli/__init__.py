@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: tell("warning", message)
             from .commands import run  # only now, so that --help does not wait for NumPy
 
-            print(run(args))
+            run(args)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except _USERS_ERRORS as error:

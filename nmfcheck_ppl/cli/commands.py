@@ -1,9 +1,10 @@
-"""What each command does. It returns its output twice: as text, and as facts for --json."""
+"""What each command does. It returns text, the same facts for --json, and the files it wrote."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +19,22 @@ from ..results.netcdf import netcdf_file
 from ..runtime.files import atomic_path
 from ..runtime.seeds import as_seed
 from .inputs import cluster, counts_of, fixed_factors_of, given
-from .outputs import as_json, check_folder, check_outputs, claim
+from .outputs import Written, as_json, check_folder, check_outputs, write_files
 from .parser import BOOTSTRAP, CHECKS
 from .spelling import respell
 
-Output = tuple[str, dict[str, Any]]
+Output = tuple[str, dict[str, Any], Written]
 RESULT, REPORT = "result.nc", "report.html"
 
 
-def run(args: Namespace) -> str:
-    text, facts = _COMMANDS[args.command](args)
-    if args.json:
-        return as_json(facts)
-    written = " and ".join(map(str, facts["files"]))
-    return f"{text}\n\nWrote {written}" if written else text
+def run(args: Namespace) -> None:
+    """Print the command's findings, even if one of its files could not be written."""
+    text, facts, (files, failures) = _COMMANDS[args.command](args)
+    if files:
+        text += f"\n\nWrote {' and '.join(map(str, files))}"
+    print(as_json(facts | {"files": files}) if args.json else text)
+    if failures:
+        raise OSError(" ".join(failures))
 
 
 def demo(args: Namespace) -> Output:
@@ -65,10 +68,8 @@ def fit(args: Namespace) -> Output:
         counts, args.k, family=args.family, fixed_factors=fixed_factors_of(args),
         n_starts=args.n_starts, seed=args.seed, progress=not args.quiet,
     )  # fmt: skip
-    for path in files:
-        claim(args, path)
-        found.record["orientation"] = counts.orientation
-        found.save(path)
+    found.record["orientation"] = counts.orientation
+    written = write_files(args, dict.fromkeys(files, found.save))
     facts = {
         **_shape(counts),
         "family": found.family.name,
@@ -77,9 +78,8 @@ def fit(args: Namespace) -> Output:
         "converged": found.converged,
         "seed": found.record["seed"],
         "topics": topic_table(found).rename(columns={"top terms": "top_terms"}),
-        "files": files,
     }
-    return f"{found}\nRead as: {counts.orientation}", facts
+    return f"{found}\nRead as: {counts.orientation}", facts, written
 
 
 def select_k(args: Namespace) -> Output:
@@ -91,10 +91,12 @@ def select_k(args: Namespace) -> Output:
             counts, args.ks, test=not args.no_test, executor=executor, seed=seed,
             progress=not args.quiet, **given(args, ["family"], BOOTSTRAP),
         )  # fmt: skip
-    for path in files:
-        claim(args, path)
+
+    def save(path: Path) -> None:
         with atomic_path(path) as scratch:
             table.assign(orientation=counts.orientation).to_csv(scratch)
+
+    written = write_files(args, dict.fromkeys(files, save))
     best = table["recommended"].idxmax()
     shown = table.drop(columns="recommended").dropna(axis="columns", how="all").reset_index()
     lines = [
@@ -107,8 +109,8 @@ def select_k(args: Namespace) -> Output:
             na_rep="",
         ),
     ]
-    facts = {**_shape(counts), "recommended": best, "seed": seed, "table": table, "files": files}
-    return "\n".join(lines), facts
+    facts = {**_shape(counts), "recommended": best, "seed": seed, "table": table}
+    return "\n".join(lines), facts, written
 
 
 def report(args: Namespace) -> Output:
@@ -116,9 +118,8 @@ def report(args: Namespace) -> Output:
     page = args.out or netcdf_file(args.file).with_name(REPORT)
     check_outputs(args, page)
     idata = nc.load_result(args.file)
-    output = _verdict_output(idata, args, [page])
-    _write_page(idata, page, args)
-    return output
+    text, facts = _verdict_output(idata, args)
+    return text, facts, write_files(args, {page: partial(_write_page, idata, args)})
 
 
 def _announce(counts: Counts, args: Namespace) -> Counts:
@@ -138,17 +139,15 @@ def _result_files(args: Namespace) -> list[Path]:
 
 
 def _conclude(idata: InferenceData, args: Namespace) -> Output:
-    if files := _result_files(args):
-        claim(args, *files)
-        nc.save_result(idata, files[0])
-        _write_page(idata, files[1], args)
-    return _verdict_output(idata, args, files)
+    """The result is saved first, so that no failure in showing it can lose it."""
+    writers = partial(nc.save_result, idata), partial(_write_page, idata, args)
+    written = write_files(args, dict(zip(_result_files(args), writers, strict=False)))
+    return *_verdict_output(idata, args), written
 
 
-def _write_page(idata: InferenceData, path: Path, args: Namespace) -> None:
+def _write_page(idata: InferenceData, args: Namespace, path: Path) -> None:
     from ..reporting.page import write_page  # matplotlib is slow to import
 
-    claim(args, path)
     write_page(idata, _verdict(idata, args), path, vars(args).get("alpha"))
 
 
@@ -163,9 +162,9 @@ def _verdict(idata: InferenceData, args: Namespace) -> Verdict:
     )
 
 
-def _verdict_output(idata: InferenceData, args: Namespace, files: list[Path]) -> Output:
+def _verdict_output(idata: InferenceData, args: Namespace) -> tuple[str, dict[str, Any]]:
     found, groups = _verdict(idata, args), groups_of(idata)
-    facts = vars(found) | {"causes": [cause._asdict() for cause in found.causes], "files": files}
+    facts = vars(found) | {"causes": [cause._asdict() for cause in found.causes]}
     if "bootstrap" in groups:
         test = groups["bootstrap"].isel(statistic=0)
         names = ("statistic", "p_value", "z", "effect", "effect_lower", "effect_upper")

@@ -2,41 +2,64 @@
 
 import json
 import os
+import tempfile
 from argparse import Namespace
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from ..results.left_out import reason_of
+
+
+class Written(NamedTuple):
+    files: list[Path]
+    failures: list[str]
 
 
 def check_outputs(args: Namespace, *paths: Path) -> None:
     """Refuse paths that cannot be written, or that hold something that is not ours to replace."""
     inputs = [v for n, v in vars(args).items() if n != "out" and isinstance(v, Path)]
+    checkpoint = vars(args).get("checkpoint")
     for path in paths:
         if path.is_dir():
             raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
         if any(path.resolve() == other.resolve() for other in inputs):
             raise FileExistsError(f"{path} is an input of this command. Choose another --out.")
+        if checkpoint and checkpoint.resolve() in path.resolve().parents:
+            raise NotADirectoryError(f"Cannot write {path}: {checkpoint} is the checkpoint's file.")
         if os.path.lexists(path) and not args.force:
             raise FileExistsError(f"{path} exists. Pass --force to replace it.")
         check_folder(path)
 
 
 def check_folder(path: Path) -> None:
-    """Whether the folder of `path` can be made and written to. Nothing is made yet."""
+    """Whether `path` and its folders can be made. Only a trial tells, and it leaves nothing."""
     nearest = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
     if not nearest.is_dir():
         raise NotADirectoryError(f"Cannot write {path}: {nearest} is not a folder.")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise PermissionError(f"Cannot write {path}: {nearest} is read-only.")
+    try:
+        with tempfile.TemporaryDirectory(prefix=".nmfcheck-", dir=nearest) as trial:
+            for name in path.absolute().relative_to(nearest).parts:
+                Path(trial, name).mkdir(exist_ok=True)
+    except OSError as error:
+        raise OSError(f"Cannot write {path} in {nearest}: {error.strerror}.") from error
 
 
-def claim(args: Namespace, *paths: Path) -> None:
-    """Check again, since files may have appeared during the work, and make the folders."""
-    check_outputs(args, *paths)
-    for path in paths:
-        path.parent.mkdir(parents=True, exist_ok=True)
+def write_files(args: Namespace, writers: Mapping[Path, Callable[[Path], object]]) -> Written:
+    """Write each file that can be written, so that one failure does not lose the whole work."""
+    written = Written([], [])
+    for path, write in writers.items():
+        try:
+            check_outputs(args, path)  # again, since a file may have appeared during the work
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write(path)
+            written.files.append(path)
+        except Exception as error:
+            written.failures.append(f"{path} was not written. {reason_of(error)}")
+    return written
 
 
 def as_json(facts: dict[str, Any]) -> str:
