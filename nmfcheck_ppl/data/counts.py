@@ -189,6 +189,8 @@ def unpack(X: Any, layer: str | None) -> tuple[Any, Any, Any, pd.DataFrame | Non
         raise ValueError(f"layer={layer!r} applies only to AnnData, not to {type(X).__name__}.")
     if isinstance(X, Counts):
         return X.matrix, X.docs, X.terms, X.metadata, X.orientation
+    if isinstance(X, pd.Series):
+        X = X.to_frame().T  # one document, labelled by the Series' name
     if isinstance(X, pd.DataFrame):
         return X, X.index, X.columns, None, DOCS_IN_ROWS
     if isinstance(X, xr.DataArray) and X.ndim == 2:
