@@ -17,7 +17,7 @@ from ..runtime.arguments import one_of, proportion, whole_number
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import as_seed, stream
 from ..runtime.threads import serial_blas
-from .alignment import match
+from .alignment import match, warn_if_by_position
 from .estimator import Estimator
 from .fit import Fit
 from .fitted import Fitted
@@ -63,7 +63,7 @@ def fit(
         Find the posterior mode in log or softmax coordinates: NumPyro's least potential energy.
     init : Fit, optional
         The one start.
-    fixed_factors : terms x topics table, optional
+    fixed_factors : terms x topics table, Counts or Fit, optional
         Topics to hold fixed, such as known signatures, matched to the terms by label.
     n_starts : int, optional
         Random starts to race. The default is 16 on small matrices, falling to 6 on large ones;
@@ -162,10 +162,14 @@ def _fixed_table(fixed_factors: Any, counts: Counts) -> pd.DataFrame:
     if fixed_factors is None:
         return pd.DataFrame(np.empty((len(counts.terms), 0)))
     values = fixed_factors.factors if isinstance(fixed_factors, Fit) else fixed_factors
+    if isinstance(values, Counts):  # as a catalogue is read: each topic is a document
+        values = pd.DataFrame(values.matrix.toarray().T, values.terms, values.docs)
     table = as_table(values, "fixed_factors")
     if not table.index.isin(counts.terms).any() and table.columns.isin(counts.terms).all():
         table = table.T if table.shape[1] == len(counts.terms) else table
-    table = table.iloc[match(counts.terms, table.index, "term", "the fixed_factors")]
+    order = match(counts.terms, table.index, "term", "the fixed_factors")
+    warn_if_by_position(counts.terms, table.index, "the fixed_factors")
+    table = table.iloc[order]
     if not table.any().all():
         raise ValueError(
             f"These fixed topics are all zero: {show_some(table.columns[~table.any()])}."

@@ -14,7 +14,7 @@ from ..kernels.stack import Stack
 from ..models.estimates import Estimates
 from ..models.families import Family, NegativeBinomial
 from ..models.priors import Prior
-from .alignment import locate
+from .alignment import locate, warn_if_by_position
 from .estimator import Estimator
 from .fitted import Fitted
 from .search import converge
@@ -42,6 +42,7 @@ def project_rows(
     began = time.perf_counter()
     factors = trained.factors[0]
     places = locate(counts.terms, terms, "term", "the fit")
+    warn_if_by_position(counts.terms, terms, "the fit")
     in_use = Stack.of(counts.matrix).column_nonzeros[0] > 0
     unseen = counts.terms[in_use & ((places < 0) | ~factors.any(axis=1)[places])]
     data = Trimmed.of(known_part(counts, terms, tuple(unseen)), factors)
