@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import pandas as pd
-
 from ..data.counts import Counts
 from ..data.readers.read import read_counts
 from ..fitting.api import family_of
@@ -25,17 +23,16 @@ def counts_of(args: Namespace, fit: Fit | None = None) -> Counts:
     return read_counts(args.file, support=support, **given(args, READING))
 
 
-def fixed_factors_of(args: Namespace) -> Fit | pd.DataFrame | None:
+def fixed_factors_of(args: Namespace) -> Fit | Counts | None:
     path = args.fixed_factors
     if path is None:
         return None
     if path.suffix == ".nc":
         return Fit.load(path)
-    topics = read_counts(
+    return read_counts(
         path, orientation="terms-by-docs", support="non_negative",
         **given(args, ["decimal", "encoding"]),
     )  # fmt: skip
-    return pd.DataFrame(topics.matrix.toarray().T, topics.terms, topics.docs)
 
 
 def cluster(address: str | None) -> AbstractContextManager[Any]:
