@@ -161,7 +161,7 @@ def test_some_topics_fixed():
 
 
 def test_a_rate_of_zero():
-    fit = nc.Fit.from_factors([[1.0], [1.0]], [[0.0], [1.0]])
+    fit = nc.Fit.from_factors([[1.0], [2.0]], [[0.0], [1.0]])
     np.testing.assert_array_equal(fit.log_likelihood([[0, 1], [1, 1]]), [-1, -np.inf])
 
 

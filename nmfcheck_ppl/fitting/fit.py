@@ -11,7 +11,7 @@ import xarray as xr
 from ..data.counts import Counts, as_counts
 from ..kernels.stack import Stack
 from ..models.estimates import Estimates
-from ..models.families import Family, Multinomial, NegativeBinomial, Poisson, as_family
+from ..models.families import Family, Multinomial, NegativeBinomial, Poisson
 from ..models.priors import Prior
 from ..results.netcdf import check_format, netcdf_file, storable
 from ..runtime.arguments import whole_number
@@ -100,7 +100,7 @@ class Fit:
         loadings: Any,
         factors: Any,
         *,
-        family: str | Family = "poisson",
+        family: str | Family | None = None,
         size_factors: Any = None,
         dispersion: float | None = None,
     ) -> "Fit":
@@ -110,18 +110,17 @@ class Fit:
         ----------
         loadings, factors : array, DataFrame or DataArray
             Documents x topics, and terms x topics. Their labels are kept.
-        family : str or Family
-            For ``"multinomial"``, the loadings' rows and the factors' columns sum to 1.
+        family : str or Family, optional
+            For ``"multinomial"``, the loadings' rows and the factors' columns sum to 1. That is
+            the default if the loadings' rows do; otherwise it is ``"poisson"``.
         size_factors : array, optional
             A multinomial fit's document totals. Without them they are 1, until it meets data.
         dispersion : float, optional
             For a family that has one. The default is 1, until it meets data.
         """
-        family = as_family(family)
-        estimates, labels = foreign.read_factors(
-            loadings, factors, family, size_factors, dispersion
+        return cls.from_estimates(
+            *foreign.read_factors(loadings, factors, family, size_factors, dispersion)
         )
-        return cls.from_estimates(estimates, labels, family)
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any) -> "Fit":
@@ -129,6 +128,7 @@ class Fit:
 
         NMF gives a Poisson fit, whatever its loss, and LDA a multinomial one. `X` must be the
         matrix that it was trained on. The checks polish such a fit, and say how far it moved.
+        A scikit-learn ``Pipeline`` is read through its last step, and `X` may be its texts.
         """
         loadings, factors, family, totals = foreign.read_estimator(estimator, X)
         return cls.from_factors(loadings, factors, family=family, size_factors=totals)
