@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 import nmfcheck_ppl as nc
-from nmfcheck_ppl.checks.diagnosis import diagnose
+from nmfcheck_ppl.advice.causes import diagnose
+from nmfcheck_ppl.results.inference_data import groups_of
 
 from . import cases, study
 
@@ -40,7 +41,7 @@ def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
     options: dict[str, Any] = {"fit": fit, "seed": index, "progress": False}
     direct = nc.compare_groups(counts, by=labels, **options)
     idata = nc.bootstrap(counts, idata=direct, n_outer=99, **options)
-    causes = diagnose(idata, 0.05)
+    causes = diagnose(groups_of(idata), 0.05)
     result: dict[str, Any] = {"cause": causes[0].name if causes else ""}
     for name, by in (("term", "term"), ("doc", "doc"), ("group", rng.integers(10, size=500))):
         flagged = nc.misfit(idata, by).query("flagged").index

@@ -14,8 +14,8 @@ import pandas as pd
 import tomotopy
 
 import nmfcheck_ppl as nc
+from nmfcheck_ppl.fits.fitted_topics import FittedTopics
 from nmfcheck_ppl.posterior import gibbs
-from nmfcheck_ppl.posterior.states import as_given
 from nmfcheck_ppl.posterior.target import Target
 from nmfcheck_ppl.runtime.threads import serial_blas
 
@@ -47,9 +47,9 @@ def both_samplers(counts: nc.Counts, k: int) -> list[tuple[float, float]]:
     ):
         theirs.add_doc(counts.terms[np.repeat(terms, repeats)].tolist())
     theirs.train(WARMUP, workers=1)
-    subject = as_given(counts, nc.Fit.from_estimator(theirs, counts))
-    target = Target.of(subject, nc.Prior(SHAPE, SHAPE, factors_mean=1))
-    chain = gibbs.chain(target, target.start(subject.estimates), np.random.default_rng(0))
+    topics = FittedTopics.of(counts, nc.Fit.from_estimator(theirs, counts))
+    target = Target.of(topics, nc.Prior(SHAPE, SHAPE, factors_mean=1))
+    chain = gibbs.gibbs_chain(target, target.start(topics.estimates), np.random.default_rng(0))
     state = [next(chain) for _ in range(10)][-1:]
 
     def advance() -> None:

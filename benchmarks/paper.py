@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 import nmfcheck_ppl as nc
-from nmfcheck_ppl.checks.pvalues import rank_p_value
+from nmfcheck_ppl.checks.bootstrap.pvalues import rank_p_value
 
 from . import cases, study
 from .level import SMALL

@@ -4,27 +4,22 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import xarray as xr
-
-from .checks.bootstrap import uses_own_model
-from .checks.examine import examine_own_model, examine_subject
-from .checks.group_test import group_test
+from .checks.bootstrap.procedure import examine
+from .checks.bootstrap.settings import Method, Settings
 from .checks.groupings import read_groupings
-from .checks.mimno_blei import mimno_blei_groups
-from .checks.predictive import predictive_groups
-from .checks.settings import Method, Settings
-from .checks.statistics import Choices
-from .data.counts import as_counts
-from .fitting.api import Backend, family_of
-from .fitting.fit import Fit
-from .fitting.subject import REFIT_TOL, prepare
-from .models.families import Family
-from .models.priors import Prior
-from .posterior.api import SAMPLERS, Sampler, posterior_groups
-from .posterior.chains import Schedule
+from .checks.groups.direct_test import group_test
+from .checks.mimno_blei.mutual_information import mimno_blei_groups
+from .checks.predictive.posterior_checks import add_predictive_groups
+from .families.family import Family
+from .fits.fit import Fit
+from .fits.fitted_topics import REFIT_TOL
+from .fits.fitting import Backend
+from .models.choice import ModelChoice
+from .parameters.priors import Prior
+from .posterior.chains import Sampler, Schedule
 from .results.inference_data import InferenceData, with_groups
 from .results.left_out import optional_step
-from .runtime.arguments import one_of
+from .statistics.catalogue import Choices
 
 
 def check(
@@ -87,57 +82,39 @@ def check(
         The groups of `bootstrap`, `sample_posterior`, `predictive_checks`, `mimno_blei` and
         `compare_groups`. A step after the bootstrap that fails is left out with a warning, and
         the group ``left_out`` keeps its reason for `summary`.
+
+    Examples
+    --------
+    >>> idata = nc.check(X, 2, n_outer=39, draws=50, warmup=50, seed=0)
+    >>> "The model is rejected" in nc.summary(idata)
+    True
     """
     settings = Settings.checked(
         method, n_outer, n_inner, alpha, executor, checkpoint, seed, progress
     )
-    Schedule.checked(chains, draws, warmup)
-    one_of(sampler, "sampler", SAMPLERS)
-    run: dict[str, Any] = {"seed": settings.seed, "progress": progress}
-    schedule: dict[str, Any] = {"chains": chains, "draws": draws, "warmup": warmup}
-    groups: dict[str, xr.Dataset]
-
-    if uses_own_model(
-        model, model_kwargs, site, init, backend, k, fit, family, prior, fixed_factors
-    ):
-        if group_by is not None or block is not None or sampler not in ("auto", "nuts"):
-            raise ValueError(
-                "Your own model is sampled by NUTS and has no topics to compare by group, so leave "
-                "out sampler, group_by and block. misfit(idata, by=...) ranks its groups."
-            )
-        from .plugin.model import fit_own_model  # NumPyro is slow to import
-        from .plugin.posterior import own_posterior_groups, own_predictive_groups
-
-        own = fit_own_model(X, model, model_kwargs, site, init, tol=tol, **run)
-        groups = examine_own_model(own, settings, statistics)
-        if posterior:
-            with optional_step(groups, "posterior"):
-                sampled, vectors = own_posterior_groups(own, **schedule, **run)
-                groups |= sampled
-        if "posterior" in groups:
-            with optional_step(groups, "predictive"):
-                groups |= own_predictive_groups(own, vectors, statistics, alpha, **run)
-        return with_groups(None, groups)
-
-    family = family_of(family, fit)
-    counts = as_counts(X, support=family.support)
+    schedule, seed = Schedule.checked(sampler, chains, draws, warmup), settings.seed
+    choice = ModelChoice(
+        k, fit, family, prior, fixed_factors, model, model_kwargs, site, init, tol, backend
+    )
+    choice.require_sampler(sampler)
+    counts = choice.counts(X)
     if len(read_groupings(counts, group_by, block)) > 1:  # this refuses bad labels before the work
         raise ValueError("check() takes one grouping. mimno_blei() takes several.")
-    subject = prepare(
-        counts, k, fit=fit, family=family, prior=prior, fixed_factors=fixed_factors,
-        backend=backend, **run,
-    )  # fmt: skip
-    groups = examine_subject(subject, settings, statistics, tol, backend)
-    with optional_step(groups, "group_test"):
-        for grouping in read_groupings(counts, group_by, block, subject.data.frame.docs).values():
-            groups["group_test"] = group_test(subject, grouping, settings.seed)
-    if posterior and family.support == "counts":
+    fitted, groups = examine(choice.fitted(counts, seed, progress), settings, statistics)
+    if group_by is not None:
+        with optional_step(groups, "group_test"):
+            docs = fitted.topics.data.frame.docs
+            (grouping,) = read_groupings(counts, group_by, block, docs).values()
+            groups["group_test"] = group_test(fitted.topics, grouping, seed)
+    if posterior:
         with optional_step(groups, "posterior"):
-            groups |= posterior_groups(subject, sampler=sampler, **schedule, **run)
+            groups |= fitted.posterior(schedule, seed, progress)
     if "posterior" in groups:
-        states = groups["posterior_states"]
         with optional_step(groups, "predictive"):
-            groups |= predictive_groups(subject, states, statistics=statistics, alpha=alpha, **run)
+            add_predictive_groups(groups, fitted, statistics, alpha, seed, progress)
         with optional_step(groups, "mimno_blei"):
-            groups |= mimno_blei_groups(subject, states, group_by=group_by, block=block, **run)
+            groups |= mimno_blei_groups(
+                fitted.topics, groups["posterior_states"], group_by=group_by, block=block,
+                seed=seed, progress=progress,
+            )  # fmt: skip
     return with_groups(None, groups)

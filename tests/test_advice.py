@@ -6,7 +6,8 @@ import pytest
 
 import nmfcheck_ppl as nc
 from benchmarks import cases, families
-from nmfcheck_ppl.checks.diagnosis import diagnose
+from nmfcheck_ppl.advice.causes import diagnose
+from nmfcheck_ppl.results.inference_data import groups_of
 
 from . import toys
 
@@ -37,13 +38,16 @@ def faulty(fault):
 )
 def test_a_strong_fault_is_named(fault):
     idata = nc.bootstrap(faulty(fault), 2 if fault == "too few topics" else 3, n_outer=79, seed=0)
-    assert diagnose(idata, 0.05)[0].name == fault
+    assert diagnose(groups_of(idata), 0.05)[0].name == fault
     assert f"Likely cause: {fault}." in nc.summary(idata) and "Try: " in nc.summary(idata)
 
 
 def test_presence_and_absence_is_underdispersed():
     idata = nc.bootstrap(toys.counts(100, 80, length=60) > 0, 3, n_outer=39, seed=0)
-    assert "vary less" in nc.summary(idata) and diagnose(idata, 0.05)[0].name == "underdispersion"
+    assert (
+        "vary less" in nc.summary(idata)
+        and diagnose(groups_of(idata), 0.05)[0].name == "underdispersion"
+    )
 
 
 def test_misfit_ranks_documents_and_their_groups():

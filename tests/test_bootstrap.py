@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from scipy import special
 
 import nmfcheck_ppl as nc
-from nmfcheck_ppl.checks import factor_model, pvalues
-from nmfcheck_ppl.fitting.sparse_pass import SparsePass
+from nmfcheck_ppl.checks.bootstrap import pvalues
 from nmfcheck_ppl.kernels.newton import update_rows
+from nmfcheck_ppl.models import factor_model
 from nmfcheck_ppl.results.inference_data import groups_of
+from nmfcheck_ppl.solver.sparse_pass import SparsePass
 
 from . import toys
 

@@ -12,7 +12,6 @@ import pytest
 import nmfcheck_ppl as nc
 from nmfcheck_ppl.cli import main
 from nmfcheck_ppl.cli.parser import READING, parse
-from nmfcheck_ppl.cli.spelling import respell
 
 QUICK = "--n-outer 39 --no-posterior --seed 0"
 TERMS = [f"t{i}" for i in range(10)]

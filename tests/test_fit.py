@@ -16,7 +16,7 @@ from scipy import integrate, optimize, sparse, special, stats
 from sklearn.decomposition import NMF
 
 import nmfcheck_ppl as nc
-from nmfcheck_ppl.fitting import estimator
+from nmfcheck_ppl.solver import estimator
 
 from . import toys
 
@@ -217,7 +217,7 @@ def test_bad_cells_are_named(bad):
 
 
 def test_running_out_of_iterations_is_reported(monkeypatch):
-    monkeypatch.setattr(estimator, "MAX_ITERATIONS", 2)
+    monkeypatch.setattr(estimator, "_MOST_ITERATIONS", 2)
     fit = nc.fit(toys.counts(), 3, n_starts=1, tol=1e-9, seed=0)
     assert not fit.converged and "NOT converged" in repr(fit)
 

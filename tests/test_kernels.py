@@ -7,13 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
-from nmfcheck_ppl.fitting.estimator import Estimator
-from nmfcheck_ppl.kernels import elementary, lanes, tables
+from nmfcheck_ppl.data.readers import tables
+from nmfcheck_ppl.families.family import as_family
+from nmfcheck_ppl.kernels import elementary, simd, token_tables
+from nmfcheck_ppl.kernels.batch import CountBatch
 from nmfcheck_ppl.kernels.packing import pack
-from nmfcheck_ppl.kernels.stack import Stack
-from nmfcheck_ppl.models.estimates import Estimates
-from nmfcheck_ppl.models.families import as_family
-from nmfcheck_ppl.models.priors import Prior
+from nmfcheck_ppl.parameters.estimates import Estimates
+from nmfcheck_ppl.parameters.priors import Prior
+from nmfcheck_ppl.solver.estimator import Estimator
 
 from . import toys
 
@@ -21,9 +22,9 @@ from . import toys
 @numba.njit
 def log_and_exp(values):
     logs, exps = np.empty_like(values), np.empty_like(values)
-    for at in range(0, len(values), lanes.WIDTH):
-        lanes.store(logs, at, elementary.log(lanes.load(values, at)))
-        lanes.store(exps, at, elementary.exp(lanes.load(logs, at)))
+    for at in range(0, len(values), simd.WIDTH):
+        simd.store(logs, at, elementary.log(simd.load(values, at)))
+        simd.store(exps, at, elementary.exp(simd.load(logs, at)))
     return logs, exps
 
 
@@ -39,7 +40,9 @@ def test_log_and_exp_on_lanes(dtype, rtol):
 @settings(derandomize=True, deadline=None, max_examples=40)
 def test_packing_keeps_every_cell(n_rows, n_columns, n_members, axis):
     dense = np.random.default_rng(n_rows).poisson(0.7, (n_members, n_rows, n_columns))
-    bands = pack(Stack.join([Stack.of(sparse.csr_array(X)) for X in dense]), axis, np.float32)
+    bands = pack(
+        CountBatch.join([CountBatch.of(sparse.csr_array(X)) for X in dense]), axis, np.float32
+    )
     expected = dense.mT if axis else dense
     found = np.zeros(np.add(expected.shape, (0, 1, 1)))
     for band, rows in enumerate(bands.rows.reshape(-1, 8)):
@@ -67,7 +70,7 @@ def test_the_two_passes_take_the_same_steps(family, prior, n_fixed, masked):
     options = {"folds": folds if masked else None, "max_iterations": 3}
     first, second = (
         Estimator(as_family(family), prior, n_fixed, 1e-9, backend).descend(
-            Stack.of(sparse.csr_array(X)), start, **options
+            CountBatch.of(sparse.csr_array(X)), start, **options
         )
         for backend in ("numba", "jax")
     )
@@ -114,7 +117,7 @@ def test_negative_binomial_replicates_follow_their_law(rate):
 def test_heavy_tokens_are_dealt_exactly_but_not_one_by_one(by_doc, by_term, monkeypatch):
     """Each fails by chance less than once in 2,000 seeds."""
     deal, dealt, rng, n = tables._deal, [], np.random.default_rng(0), 600
-    monkeypatch.setattr(tables, "_deal", lambda *a: dealt.append(a[1].sum()) or deal(*a))
+    monkeypatch.setattr(token_tables, "_deal", lambda *a: dealt.append(a[1].sum()) or deal(*a))
     margins = np.array(by_doc)[:, None], np.array(by_term)[:, None]
     draws = np.array([tables.deal_tokens(rng, *margins).matrix().toarray() for _ in range(n)])
     assert (draws.sum(axis=2) == by_doc).all() and (draws.sum(axis=1) == by_term).all()

@@ -10,9 +10,9 @@ from sklearn.decomposition import NMF, LatentDirichletAllocation
 
 import nmfcheck_ppl as nc
 from benchmarks import cases
-from nmfcheck_ppl.checks.mimno_blei_tables import information, permuted_information
-from nmfcheck_ppl.checks.predictive_findings import bayesian_findings
+from nmfcheck_ppl.checks.mimno_blei.topic_tables import information, permuted_information
 from nmfcheck_ppl.posterior import gibbs
+from nmfcheck_ppl.reporting.bayesian_findings import bayesian_findings
 from nmfcheck_ppl.results.inference_data import groups_of
 
 RNG = np.random.default_rng(0)
@@ -48,7 +48,7 @@ def test_one_huge_count_is_not_spelt_out_token_by_token():
 
 
 def test_a_topic_past_the_limit_is_refused_before_the_work(monkeypatch):
-    monkeypatch.setattr(gibbs, "chain", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr(gibbs, "gibbs_chain", lambda *_: pytest.fail("the work began"))
     with pytest.raises(ValueError, match="tokens; the limit is 1,000,000,000"):
         nc.mimno_blei(X * 10**6, nc.Fit.from_factors(TRUTH.loadings, TRUTH.factors))
 

@@ -16,9 +16,7 @@ import nmfcheck_ppl as nc
 from benchmarks import cases
 from benchmarks.plugin_level import DEPTH, KWARGS, true_rates, with_offset
 from nmfcheck_ppl.checks import predictive
-from nmfcheck_ppl.checks.predictive_findings import bayesian_findings
-from nmfcheck_ppl.plugin.model import fit_own_model
-from nmfcheck_ppl.plugin.posterior import own_posterior_groups, own_predictive_groups
+from nmfcheck_ppl.reporting.bayesian_findings import bayesian_findings
 from nmfcheck_ppl.results.inference_data import groups_of, with_groups
 
 RATES = true_rates(np.random.default_rng(0))

@@ -10,13 +10,12 @@ import xarray as xr
 
 import nmfcheck_ppl as nc
 from benchmarks import cases
-from nmfcheck_ppl.checks.predictive_findings import bayesian_findings
-from nmfcheck_ppl.fitting.subject import prepare
+from nmfcheck_ppl.fits.fitted_topics import prepare
+from nmfcheck_ppl.models.factor_posterior import choose_sampler, choose_target
+from nmfcheck_ppl.models.recorder import Recorder
 from nmfcheck_ppl.posterior import chains
-from nmfcheck_ppl.posterior.api import choose_sampler
-from nmfcheck_ppl.posterior.cells import CellSample
-from nmfcheck_ppl.posterior.record import Recorder
-from nmfcheck_ppl.posterior.shapes import choose_target
+from nmfcheck_ppl.posterior.cell_sample import CellSample
+from nmfcheck_ppl.reporting.bayesian_findings import bayesian_findings
 from nmfcheck_ppl.results.inference_data import groups_of
 
 SHORT = {"chains": 2, "draws": 30, "warmup": 20, "seed": 0, "progress": False}
@@ -56,10 +55,10 @@ def test_empty_rows_and_columns_keep_their_place_and_change_nothing():
 
 
 def test_topics_are_aligned_and_their_scale_is_fixed():
-    subject = subject_of(X, 2)
-    loadings, factors, *rest = estimates = subject.estimates
+    topics = subject_of(X, 2)
+    loadings, factors, *rest = estimates = topics.estimates
     swapped = type(estimates)(loadings[:, :, ::-1], factors[:, :, ::-1], *rest)
-    aligned = Recorder(subject, CellSample.of(subject.data)).align(swapped)
+    aligned = Recorder(topics, CellSample.of(topics.data)).align(swapped)
     np.testing.assert_array_equal(aligned.loadings, loadings)
     states = nc.sample_posterior(X, 2, **SHORT)["posterior_states"]
     np.testing.assert_allclose(states["factors"].sum("term"), 1, 1e-5)

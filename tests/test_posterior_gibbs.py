@@ -10,11 +10,10 @@ from numpyro.infer import MCMC
 from scipy import sparse, stats
 
 import nmfcheck_ppl as nc
+from nmfcheck_ppl.families.family import as_family
 from nmfcheck_ppl.kernels.allocation import Tokens, allocate
 from nmfcheck_ppl.kernels.gamma import standard_gammas
-from nmfcheck_ppl.models.families import as_family
 from nmfcheck_ppl.posterior.gibbs import sweep
-from nmfcheck_ppl.posterior.prior_draws import draw_from_prior
 from nmfcheck_ppl.posterior.target import Target
 
 
@@ -72,7 +71,7 @@ def test_geweke(family, n_fixed, hides):
 
     changes = []
     for _ in range(700):
-        state = draw_from_prior(blank, rng)
+        state = blank.draw_from_prior(rng)
         rates = state.loadings @ state.factors.T
         if family.fixes_totals:
             counts = rng.multinomial(totals[0].astype(int), rates)

@@ -7,12 +7,11 @@ from scipy import sparse, stats
 
 import nmfcheck_ppl as nc
 from benchmarks import cases
-from nmfcheck_ppl.checks.predictive import outcome
-from nmfcheck_ppl.checks.predictive_findings import bayesian_findings
-from nmfcheck_ppl.checks.predictive_held_out import _without_a_block
-from nmfcheck_ppl.fitting.subject import prepare
-from nmfcheck_ppl.kernels.stack import Stack
-from nmfcheck_ppl.kernels.tables import deal_tokens
+from nmfcheck_ppl.checks.bootstrap.outcome import outcome
+from nmfcheck_ppl.fits.fitted_topics import prepare
+from nmfcheck_ppl.kernels.batch import CountBatch
+from nmfcheck_ppl.kernels.token_tables import deal_tokens
+from nmfcheck_ppl.reporting.bayesian_findings import bayesian_findings
 from nmfcheck_ppl.results.inference_data import groups_of
 
 from . import toys
@@ -109,8 +108,8 @@ def test_dealt_tokens_are_hypergeometric(scale):
 
 def test_the_held_out_posterior_does_not_see_its_block():
     def without_a_block(counts):
-        subject = prepare(counts, 2, seed=0, progress=False)
-        return _without_a_block(subject, nc.Prior(), np.random.default_rng(0))
+        topics = prepare(counts, 2, seed=0, progress=False)
+        return _without_a_block(topics, nc.Prior(), np.random.default_rng(0))
 
     counts = np.random.default_rng(0).poisson(5, (9, 12))
     target = without_a_block(counts)
@@ -150,7 +149,7 @@ def test_bad_input_is_named(sampled):
     ],
 )
 def test_a_p_value_is_the_data_s_rank_among_the_replicates(name, z, p_value):
-    counts = Stack.of(sparse.csr_array(6000 * np.eye(100)))
+    counts = CountBatch.of(sparse.csr_array(6000 * np.eye(100)))
     normal = stats.norm.ppf((np.arange(199) + 0.5) / 199)
     result = outcome({name: np.array([np.full(199, z), normal])}, {}, counts, 0.05, 0)
     assert result["p_value"].item() == pytest.approx(p_value, abs=0.015)

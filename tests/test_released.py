@@ -57,7 +57,9 @@ def test_a_checkpoint_whose_replicates_still_hold_resumes(tmp_path, monkeypatch)
     header["settings"] = {name: settings[name] for name in header["settings"]}
     with path.open("wb") as file:
         np.savez(file, **arrays | {"nmfcheck_checkpoint": json.dumps(header)})
-    monkeypatch.setattr("nmfcheck_ppl.checks.replicates.both_levels", None)  # none is drawn again
+    monkeypatch.setattr(
+        "nmfcheck_ppl.checks.bootstrap.replicates.both_levels", None
+    )  # none is drawn again
     assert nc.bootstrap(COUNTS, 2, checkpoint=path, **options)["bootstrap"]["outer"].equals(
         expected
     )

@@ -10,11 +10,11 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import nmfcheck_ppl as nc
-from nmfcheck_ppl.fitting import sparse_pass
-from nmfcheck_ppl.kernels.stack import Stack
-from nmfcheck_ppl.models.estimates import Estimates
+from nmfcheck_ppl.kernels.batch import CountBatch
+from nmfcheck_ppl.parameters.estimates import Estimates
 from nmfcheck_ppl.posterior import gibbs
 from nmfcheck_ppl.runtime import threads
+from nmfcheck_ppl.solver import sparse_pass
 
 from . import toys
 
@@ -55,7 +55,7 @@ def test_after_ctrl_c_no_worker_begins_another_step(run, module, step, monkeypat
 
 
 def test_the_loops_over_cells_stop_too():
-    stack = Stack.of(nc.Counts(X).matrix)
+    stack = CountBatch.of(nc.Counts(X).matrix)
     estimates = Estimates.of(np.ones((1, 40, 1)), np.ones((1, 30, 1)))
     loops = [
         lambda: list(stack.all_cells(*estimates[:2])),

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 import nmfcheck_ppl as nc
 from benchmarks import cases, edges
-from nmfcheck_ppl.checks import pvalues, support
-from nmfcheck_ppl.checks.diagnosis import diagnose
-from nmfcheck_ppl.fitting.subject import prepare
+from nmfcheck_ppl.advice.causes import diagnose
+from nmfcheck_ppl.checks.bootstrap import pvalues
+from nmfcheck_ppl.data import support
+from nmfcheck_ppl.fits.fitted_topics import prepare
 from nmfcheck_ppl.results.inference_data import groups_of, with_groups
 
 from . import toys
@@ -90,7 +91,7 @@ def test_free_topics_are_counted_beside_fixed_ones(n_true):
 @given(st.integers(0, 999), st.booleans())
 @settings(derandomize=True, deadline=None, max_examples=5)
 def test_the_iterative_singular_values_equal_a_dense_decomposition(seed, is_noise):
-    fitted = prepare(toys.counts(150, 160, seed=seed), 2, seed=0, progress=False).fitted
+    fitted = prepare(toys.counts(150, 160, seed=seed), 2, seed=0, progress=False).prediction
     loadings, factors = fitted.estimates.loadings[0], fitted.estimates.factors[0]
     by_row, by_column = support._scales(fitted.counts, fitted)
     dense = fitted.counts.view().toarray() - is_noise * loadings @ factors.T
@@ -150,7 +151,9 @@ def test_a_topic_that_removes_nothing_is_not_the_cause():
     signs = groups_of(idata)["symptoms"].copy()
     signs["structure_z"], signs["next_topic_share"] = 5.0, 0.001
     for result in (idata, with_groups(idata, {"symptoms": signs})):
-        assert [cause.name for cause in diagnose(result, 0.05)] == ["general overdispersion"]
+        assert [cause.name for cause in diagnose(groups_of(result), 0.05)] == [
+            "general overdispersion"
+        ]
 
 
 def test_many_small_groups_are_tested_with_power():

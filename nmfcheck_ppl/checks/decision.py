@@ -4,7 +4,10 @@ from enum import StrEnum
 
 import xarray as xr
 
-from .pvalues import smallest_p_value
+from .bootstrap.pvalues import smallest_p_value
+
+# Causes are looked for wherever this level rejects, so a result can be read at it later.
+USUAL_LEVEL = 0.05
 
 
 class Decision(StrEnum):

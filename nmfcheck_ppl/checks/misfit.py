@@ -34,6 +34,11 @@ def misfit(idata: InferenceData, by: Any = "term", *, alpha: float = 0.05) -> pd
         item's unexplained noise, which does not grow with its length or frequency; its ``total``
         count; ``z``, a one-sided ``p_value``, a ``q_value``, and ``flagged``. Under
         `fixed_factors`, a document's test asks whether those topics explain it.
+
+    Examples
+    --------
+    >>> list(nc.misfit(idata, by="term").columns[:3])
+    ['share', 'effect', 'total']
     """
     alpha = proportion(alpha, "alpha")
     items, documents = group(idata, "misfit", _MADE_BY), group(idata, "documents", _MADE_BY)

@@ -7,20 +7,18 @@ from typing import Any, Self
 import numpy as np
 
 from ..data.counts import Counts
-from ..fitting.api import BACKENDS
-from ..fitting.subject import Subject, prepare
-from ..fitting.trimmed import Trimmed
-from ..models.families import Family
-from ..runtime.arguments import one_of, proportion
-from .bootstrap import bootstrap
+from ..families.family import Family
+from ..models.choice import ModelChoice
+from ..models.model import Model
+from ..parameters.trimmed import Trimmed
+from ..statistics.catalogue import Choices
+from .bootstrap.procedure import bootstrap, examine
+from .bootstrap.settings import Settings
 from .decision import decide, floor_of
-from .examine import examine_subject
-from .resuming import claim_topics
-from .settings import Settings
 
 _OF_SETTINGS = ("method", "n_outer", "n_inner", "alpha", "executor", "checkpoint")
-_OF_MODEL = ("prior", "fixed_factors", "backend")
-_OPTIONS = (*_OF_SETTINGS, *_OF_MODEL, "statistics", "tol")
+_OF_MODEL = ("prior", "fixed_factors", "tol", "backend")
+_OPTIONS = (*_OF_SETTINGS, *_OF_MODEL, "statistics")
 
 Row = dict[str, Any]
 
@@ -30,7 +28,8 @@ class Series:
     """They share the options of `bootstrap`, and one checkpoint."""
 
     settings: Settings
-    options: dict[str, Any]
+    choice: ModelChoice
+    statistics: Choices
 
     @classmethod
     def checked(
@@ -41,33 +40,25 @@ class Series:
             raise TypeError(f"{name}() has no option {unknown[0]!r}. It passes on {_OPTIONS}.")
         parameters = inspect.signature(bootstrap).parameters
         options = {option: parameters[option].default for option in _OPTIONS} | options
-        one_of(options["backend"], "backend", BACKENDS)
+        choice = ModelChoice(**{option: options[option] for option in _OF_MODEL})
         settings = Settings.checked(
             **{option: options[option] for option in _OF_SETTINGS},
             seed=seed, progress=progress, function=name,
         )  # fmt: skip
-        if settings.checkpoint.path is not None:
-            settings.checkpoint.claim(
-                data=Trimmed.of(counts).fingerprint,
-                tol=proportion(options["tol"], "tol"),
-                prior=repr(options["prior"]),
-            )
-        return cls(settings, options)
+        data = Trimmed.of(counts).fingerprint
+        settings.checkpoint.claim(data=data, tol=choice.tol, prior=repr(choice.prior))
+        return cls(settings, choice, options["statistics"])
 
-    def prepare(self, counts: Counts, k: int, family: Family, seed: int) -> Subject:
-        model = {option: self.options[option] for option in _OF_MODEL}
-        return prepare(
-            counts, k, family=family, seed=seed, progress=self.settings.progress, **model
-        )
+    def fitted(self, counts: Counts, k: int, family: Family, seed: int) -> Model:
+        return replace(self.choice, k=k, family=family).fitted(counts, seed, self.settings.progress)
 
-    def verdict(self, name: str, subject: Subject, seed: int) -> Row:
+    def verdict(self, name: str, model: Model, seed: int) -> Row:
         """The test's first statistic, and its verdict. `name` sets it apart in the checkpoint."""
         part = self.settings.checkpoint.part(name)
-        claim_topics(subject, part)
+        part.claim(**model.topics.request)
         if "result" not in part.settings:
-            options = (self.options[option] for option in ("statistics", "tol", "backend"))
             settings = replace(self.settings, checkpoint=part, seed=seed)
-            test = examine_subject(subject, settings, *options)["bootstrap"]
+            test = examine(model, settings, self.statistics)[1]["bootstrap"]
             first = test.isel(statistic=0)
             row = {name: first[name].item() for name in ("statistic", "z", "p_value", "effect")}
             topics = float(test.get("supported_topics", np.nan))

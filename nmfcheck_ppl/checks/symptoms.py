@@ -1,18 +1,21 @@
 """Signs in the residuals that tell the causes of a misfit apart: the `symptoms` group."""
 
-from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy import optimize
 
-from ..fitting.estimator import Estimator
-from ..fitting.fitted import Fitted
-from ..fitting.search import converge
-from ..kernels.stack import Stack
-from ..models.estimates import Estimates
-from ..models.families import NegativeBinomial
+from ..families.negative_binomial import NegativeBinomial
+from ..fits.fitted_topics import FittedTopics
+from ..fits.prediction import FactorPrediction, Prediction
+from ..models.model import Model
+from ..parameters.estimates import Estimates
 from ..results.netcdf import attributes
+from ..runtime.seeds import stream
+from ..solver.estimator import Estimator
+from ..solver.search import converge
 
 _MOST_DOCS, _MOST_TERMS = 2000, 500  # the dense corner that is examined
 _MOST_CELLS = 30_000
@@ -22,37 +25,34 @@ _TOL = 0.1
 CLEAR_Z = 4  # these z are rough, so a sign counts only when it is plain
 
 
-def symptoms(
-    fitted: Fitted, n_fixed: int, rng: np.random.Generator, *, diagnose: bool
-) -> xr.Dataset:
+def symptoms(model: Model, topics: FittedTopics | None, seed: int, *, diagnose: bool) -> xr.Dataset:
     """Mean against variance; with `diagnose`, also missing structure and excess zeros."""
-    corner = _corner(fitted, rng)
+    whole, rng = (topics or model).prediction, stream(seed, "symptoms")
+    # Random documents by the most frequent terms, where the information is.
+    rows = np.sort(rng.permutation(whole.counts.shape[1])[:_MOST_DOCS])
+    columns = np.argsort(-whole.counts.column_totals[0], kind="stable")[:_MOST_TERMS]
+    corner: Any = whole.select(rows, columns)
     variables: dict[str, object] = dict(_mean_variance(*_dense(corner)))
-    if diagnose:
+    if not diagnose:
+        return xr.Dataset(variables, attrs=attributes())
+    if topics:
         # A Poisson fit bends towards outliers, which leaves false patterns in the other cells.
-        family = corner.family if corner.family.has_dispersion else NegativeBinomial()
-        estimator = Estimator(family, None, n_fixed, _TOL, "numba")
-        robust = converge(estimator, corner.counts, corner.estimates).estimates
-        counts, rates, variances = _dense(replace(corner, estimates=robust, family=family))
-        residuals = (counts - rates) / np.sqrt(variances + 0.01 * np.median(variances))
-        variables["structure_z"] = structure_z = _structure(residuals, rng)
-        if structure_z > CLEAR_Z:
-            richer = converge(estimator, corner.counts, _one_more_topic(robust, rng)).estimates
-            variables["next_topic_share"] = 1 - _mean_dispersion(richer) / _mean_dispersion(robust)
-        if family.support == "counts":
-            variables["zero_inflation"], variables["zero_inflation_z"] = _zeros(counts, rates, rng)
+        family = corner.family if corner.family.dispersion_by else NegativeBinomial()
+        estimator = Estimator(family, None, topics.fit.n_fixed, _TOL, "numba")
+        refit = partial(converge, estimator, corner.counts)
+        corner = FactorPrediction(corner.counts, refit(corner.estimates).estimates, family)
+    counts, rates, variances = _dense(corner)
+    residuals = (counts - rates) / np.sqrt(variances + 0.01 * np.median(variances))
+    variables["structure_z"] = structure_z = _structure(residuals, rng)
+    if topics and structure_z > CLEAR_Z:
+        left = refit(_one_more_topic(corner.estimates, rng)).estimates.mean_dispersions
+        variables["next_topic_share"] = 1 - (left / corner.estimates.mean_dispersions).item()
+    if model.data.counts.support == "counts" and not model.explains_zeros:
+        variables["zero_inflation"], variables["zero_inflation_z"] = _zeros(counts, rates, rng)
     return xr.Dataset(variables, attrs=attributes())
 
 
-def _corner(fitted: Fitted, rng: np.random.Generator) -> Fitted:
-    """Random documents by the most frequent terms, where the information is."""
-    rows = np.sort(rng.permutation(fitted.counts.shape[1])[:_MOST_DOCS])
-    columns = np.argsort(-fitted.counts.column_totals[0], kind="stable")[:_MOST_TERMS]
-    counts = Stack.of(fitted.counts.view()[rows][:, columns])
-    return Fitted(counts, fitted.estimates.select(rows, columns), fitted.family)
-
-
-def _dense(corner: Fitted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _dense(corner: Prediction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The counts, rates and variances."""
     blocks = [(b.counts, b.rates, corner.variances(b)) for b in corner.all_cells()]
     counts, rates, variances = (np.vstack(parts) for parts in zip(*blocks, strict=True))
@@ -67,10 +67,6 @@ def _one_more_topic(estimates: Estimates, rng: np.random.Generator) -> Estimates
     return estimates._replace(
         loadings=widened(estimates.loadings), factors=widened(estimates.factors)
     )
-
-
-def _mean_dispersion(estimates: Estimates) -> float:
-    return float(estimates.row_dispersions.mean() * estimates.column_dispersions.mean())
 
 
 def _mean_variance(

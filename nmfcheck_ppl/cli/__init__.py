@@ -5,8 +5,9 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from ..runtime.spelling import SPELLING
+from .flags import Flags
 from .parser import parse
-from .spelling import respell
 
 _USERS_ERRORS = (ValueError, OSError, ImportError, FloatingPointError, MemoryError)
 _INTERRUPTED = 130
@@ -18,19 +19,22 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def tell(kind: str, message: object) -> None:
         line = " ".join(str(message).split()) or type(message).__name__
-        print(f"nmfcheck: {kind}: {respell(line, args)}", file=sys.stderr)
+        print(f"nmfcheck: {kind}: {line}", file=sys.stderr)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may be in any script
+    before = SPELLING.set(Flags(args))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell("warning", message)
-            from .commands import run  # only now, so that --help does not wait for NumPy
+            from .commands import run_command  # only now, so that --help does not wait for NumPy
 
-            run(args)
+            run_command(args)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except _USERS_ERRORS as error:
         tell("error", error)
         return 1
+    finally:
+        SPELLING.reset(before)
     return 0

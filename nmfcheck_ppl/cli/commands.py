@@ -3,17 +3,15 @@
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import nmfcheck_ppl as nc  # its names load on first use, so a command imports only what it needs
 
-from ..checks.diagnosis import Cause
 from ..data.counts import Counts
-from ..fitting.display import topic_table
-from ..reporting.verdict import Verdict, verdict
+from ..fits.display import topic_table
+from ..reporting.verdict import verdict
 from ..results.inference_data import InferenceData, groups_of
 from ..results.netcdf import netcdf_file
 from ..runtime.files import atomic_path
@@ -21,13 +19,12 @@ from ..runtime.seeds import as_seed
 from .inputs import cluster, counts_of, fixed_factors_of, given
 from .outputs import Written, as_json, check_folder, check_outputs, write_files
 from .parser import BOOTSTRAP, CHECKS
-from .spelling import respell
 
 Output = tuple[str, dict[str, Any], Written]
 RESULT, REPORT = "result.nc", "report.html"
 
 
-def run(args: Namespace) -> None:
+def run_command(args: Namespace) -> None:
     """Print the command's findings, even if one of its files could not be written."""
     text, facts, (files, failures) = _COMMANDS[args.command](args)
     if files:
@@ -37,14 +34,14 @@ def run(args: Namespace) -> None:
         raise OSError(" ".join(failures))
 
 
-def demo(args: Namespace) -> Output:
+def _demo(args: Namespace) -> Output:
     check_outputs(args, *_result_files(args))
     counts = _announce(nc.datasets.state_of_the_union(600), args)
     idata = nc.check(counts, 5, group_by="era", block="speech", seed=0, progress=not args.quiet)
     return _conclude(idata, args)
 
 
-def check(args: Namespace) -> Output:
+def _check(args: Namespace) -> Output:
     check_outputs(args, *_result_files(args))
     saved = args.fit and nc.Fit.load(args.fit)
     counts, fixed = _announce(counts_of(args, saved), args), fixed_factors_of(args)
@@ -60,7 +57,7 @@ def check(args: Namespace) -> Output:
     return _conclude(idata, args)
 
 
-def fit(args: Namespace) -> Output:
+def _fit(args: Namespace) -> Output:
     files = [args.out] if args.out else []
     check_outputs(args, *files)
     counts = _announce(counts_of(args), args)
@@ -82,7 +79,7 @@ def fit(args: Namespace) -> Output:
     return f"{found}\nRead as: {counts.orientation}", facts, written
 
 
-def select_k(args: Namespace) -> Output:
+def _select_k(args: Namespace) -> Output:
     files = [args.out] if args.out else []
     check_outputs(args, *files)
     counts, seed = _announce(counts_of(args), args), as_seed(args.seed)
@@ -98,9 +95,15 @@ def select_k(args: Namespace) -> Output:
 
     written = write_files(args, dict.fromkeys(files, save))
     best = table["recommended"].idxmax()
-    shown = table.drop(columns="recommended").dropna(axis="columns", how="all").reset_index()
+    shown = (
+        table.drop(columns=["recommended", "note"], errors="ignore")
+        .dropna(axis="columns", how="all")
+        .reset_index()
+    )
     lines = [
-        f"Recommended: k = {best}, the smallest within one standard error of the best.",
+        table["note"][best]
+        if "note" in table
+        else f"Recommended: k = {best}, the smallest within one standard error of the best.",
         f"Read as: {counts.orientation}\n",
         shown.to_string(
             index=False,
@@ -113,7 +116,7 @@ def select_k(args: Namespace) -> Output:
     return "\n".join(lines), facts, written
 
 
-def report(args: Namespace) -> Output:
+def _report(args: Namespace) -> Output:
     args.file = args.file / RESULT if args.file.is_dir() else args.file
     page = args.out or netcdf_file(args.file).with_name(REPORT)
     check_outputs(args, page)
@@ -146,38 +149,26 @@ def _conclude(idata: InferenceData, args: Namespace) -> Output:
 
 
 def _write_page(idata: InferenceData, args: Namespace, path: Path) -> None:
-    from ..reporting.page import write_page  # matplotlib is slow to import
-
-    write_page(idata, _verdict(idata, args), path, vars(args).get("alpha"))
-
-
-def _verdict(idata: InferenceData, args: Namespace) -> Verdict:
-    """The verdict, with its advice as flags and commands."""
-    found = verdict(idata, vars(args).get("alpha"))
-    return replace(
-        found,
-        headline=respell(found.headline, args),
-        causes=[Cause(*(respell(part, args) for part in cause)) for cause in found.causes],
-        cautions=[respell(caution, args) for caution in found.cautions],
-    )
+    nc.report(idata, path, alpha=vars(args).get("alpha"))
 
 
 def _verdict_output(idata: InferenceData, args: Namespace) -> tuple[str, dict[str, Any]]:
-    found, groups = _verdict(idata, args), groups_of(idata)
-    facts = vars(found) | {"causes": [cause._asdict() for cause in found.causes]}
+    found, groups = verdict(idata, vars(args).get("alpha")), groups_of(idata)
+    facts = dict(vars(found))
     if "bootstrap" in groups:
         test = groups["bootstrap"].isel(statistic=0)
         names = ("statistic", "p_value", "z", "effect", "effect_lower", "effect_upper")
-        facts |= {name: test[name].item() for name in names} | {"seed": test.attrs["seed"]}
+        facts |= {name: test[name].item() for name in names if name in test}
+        facts |= {"seed": test.attrs["seed"]}
     if "documents" in groups:
         facts["orientation"] = groups["documents"].attrs["orientation"]
-    return respell(nc.summary(idata, alpha=vars(args).get("alpha")), args), facts
+    return nc.summary(idata, alpha=vars(args).get("alpha")), facts
 
 
 _COMMANDS: dict[str, Callable[[Namespace], Output]] = {
-    "demo": demo,
-    "check": check,
-    "fit": fit,
-    "select-k": select_k,
-    "report": report,
+    "demo": _demo,
+    "check": _check,
+    "fit": _fit,
+    "select-k": _select_k,
+    "report": _report,
 }

@@ -7,8 +7,8 @@ from typing import Any
 
 from ..data.counts import Counts
 from ..data.readers.read import read_counts
-from ..fitting.api import family_of
-from ..fitting.fit import Fit
+from ..fits.fit import Fit
+from ..fits.fitting import family_of
 from .parser import READING
 
 

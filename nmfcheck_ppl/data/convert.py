@@ -32,7 +32,7 @@ def to_csr(values: Any, docs: pd.Index, terms: pd.Index) -> sparse.csr_array:
 def check_indices(matrix: Any) -> None:
     """Refuse a sparse matrix that points outside itself, since SciPy's kernels trust it."""
     try:
-        # On a new object that shares the arrays, because SciPy's checks change their subject.
+        # On a new object that shares the arrays, because SciPy's checks change their topics.
         if matrix.format in ("csr", "csc", "bsr"):
             if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
                 raise ValueError("indptr must not decrease")

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from .compile import kernel
-from .lanes import WIDTH, differs, fill, gather, load, maximum, store
 from .sampling import _split
+from .simd import WIDTH, differs, fill, gather, load, maximum, store
 
 MOST_TOKENS = 48  # a larger count is split by binomials, whose cost does not grow with it
 _FLOOR = 1e-18  # products stay clear of float32's slow subnormal range

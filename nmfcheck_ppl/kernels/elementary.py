@@ -6,7 +6,7 @@ from typing import Any
 
 from numba.extending import overload
 
-from . import lanes
+from . import simd
 
 _LOG_2, _ROOT_2 = math.log(2), math.sqrt(2)
 
@@ -31,14 +31,14 @@ def exp(value: Any) -> Any:
 
 @_on_lanes(maximum)
 def _maximum(value: Any, bound: Any) -> Any:
-    return lanes.maximum(value, bound)
+    return simd.maximum(value, bound)
 
 
 @_on_lanes(log)
 def _log(value: Any) -> Any:
     # LLVM would call libm once a lane. Split off a power of two; the rest's log is 2 atanh(s).
-    whole = lanes.exponent(value * _ROOT_2)
-    power = lanes.power_of_two(whole)
+    whole = simd.exponent(value * _ROOT_2)
+    power = simd.power_of_two(whole)
     s = (value - power) / (value + power)
     q = s * s
     r = q * q
@@ -49,9 +49,9 @@ def _log(value: Any) -> Any:
 
 @_on_lanes(exp)
 def _exp(value: Any) -> Any:
-    whole = lanes.nearest(value * (1 / _LOG_2))
+    whole = simd.nearest(value * (1 / _LOG_2))
     rest = value - whole * _LOG_2
-    series = lanes.fill(value, 1.0)
+    series = simd.fill(value, 1.0)
     for order in range(12, 0, -1):
         series = 1 + series * (rest * (1 / order))
-    return series * lanes.power_of_two(whole)
+    return series * simd.power_of_two(whole)

@@ -1,19 +1,19 @@
 """The Numba pass: one Newton step for every row of sparse counts, eight rows at a time.
 
-For a band of rows it forms each row's gradient and full k x k Hessian (visits.py), and solves the
-non-negative quadratic (steps.py). Scratch arrays are flat, with the lane as their last index.
+For a band of rows it forms each row's gradient and full k x k Hessian (derivatives.py), and solves
+the non-negative quadratic (steps.py). Scratch arrays are flat, with the lane as their last index.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .cells import GAUSSIAN, POISSON, visits_zeros
+from .cell_terms import GAUSSIAN, POISSON, visits_zeros
 from .compile import kernel
-from .lanes import WIDTH as W
+from .derivatives import CHUNK, visit_all, visit_stored
 from .packing import Bands
+from .simd import WIDTH as W
 from .steps import em_step, newton_step
-from .visits import CHUNK, visit_all, visit_stored
 
 FLOOR = {4: 1e-12, 8: 1e-40}  # the smallest entry, by bytes of precision: products stay normal
 RATE_FLOOR = {4: 1e-14, 8: 1e-60}

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .batch import CountBatch
 from .compile import kernel
-from .lanes import WIDTH
-from .stack import Stack
+from .simd import WIDTH
 
 
 class Bands(NamedTuple):
@@ -22,9 +22,9 @@ class Bands(NamedTuple):
     values: np.ndarray
 
 
-def pack(stack: Stack, axis: int, dtype: type) -> Bands:
+def pack(batch: CountBatch, axis: int, dtype: type) -> Bands:
     """The bands of the rows (axis 0) or of the columns (axis 1)."""
-    lengths = stack.column_nonzeros.astype(np.int64) if axis else stack.row_nonzeros
+    lengths = batch.column_nonzeros.astype(np.int64) if axis else batch.row_nonzeros
     n_members, n_rows = lengths.shape
     lengths = np.hstack([lengths, np.zeros((n_members, -n_rows % WIDTH), np.int64)])
     order = np.argsort(-lengths, axis=1, kind="stable")
@@ -32,9 +32,9 @@ def pack(stack: Stack, axis: int, dtype: type) -> Bands:
     starts = np.concatenate([[0], WIDTH * lengths[members, order[:, ::WIDTH]].cumsum()])
     cursors = np.empty_like(order)
     cursors[members, order] = (starts[:-1, None] + np.arange(WIDTH)).reshape(order.shape)
-    indices = np.full(starts[-1], stack.shape[2 - axis], np.int32)
+    indices = np.full(starts[-1], batch.shape[2 - axis], np.int32)
     values: np.ndarray = np.zeros(starts[-1], dtype)
-    _scatter(stack.indptr, stack.indices, stack.values, axis, cursors, indices, values)
+    _scatter(batch.indptr, batch.indices, batch.values, axis, cursors, indices, values)
     return Bands(np.minimum(order, n_rows).astype(np.int32), starts, indices, values)
 
 

@@ -2,22 +2,22 @@
 
 import numpy as np
 
+from .batch import CountBatch
 from .compile import kernel
-from .stack import Stack
 
 _TOKENS_PER_CELL = 4  # past this many tokens a cell, one binomial a cell is faster
 
 
 def draw_rows(
     rng: np.random.Generator, totals: np.ndarray, loadings: np.ndarray, factors: np.ndarray
-) -> Stack:
+) -> CountBatch:
     """Row d is Multinomial(totals[d]) with probabilities proportional to its rates."""
     n_rows, n_columns = len(loadings), len(factors)
     room = np.minimum(totals, n_columns).sum() + 1
     indptr, indices = np.zeros(n_rows + 1, np.int64), np.empty(room, np.int32)
     values = np.empty(room, np.int32 if totals.max() < 2**31 else np.int64)
     _draw(rng, totals, loadings, factors, indptr, indices, values)
-    return Stack(indptr, indices[: indptr[-1]], values[: indptr[-1]], (1, n_rows, n_columns))
+    return CountBatch(indptr, indices[: indptr[-1]], values[: indptr[-1]], (1, n_rows, n_columns))
 
 
 @kernel

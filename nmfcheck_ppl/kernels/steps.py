@@ -3,8 +3,8 @@
 import numpy as np
 
 from .compile import kernel
-from .lanes import WIDTH as W
-from .lanes import fill, load, maximum, sqrt, store
+from .simd import WIDTH as W
+from .simd import fill, load, maximum, sqrt, store
 
 SWEEPS = 5
 LOWEST_SHARE = 0.2  # the quadratic is trusted only until an entry falls to this share of itself

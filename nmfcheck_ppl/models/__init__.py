@@ -1,4 +1,4 @@
-"""The models: NumPyro programs, their priors, and the families of noise."""
+"""The models: the package's own and users' NumPyro programs, behind one protocol."""
 
 import lazy_loader
 

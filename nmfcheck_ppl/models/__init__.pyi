@@ -1,4 +1,3 @@
-from .priors import Prior as Prior
 from .programs import negative_binomial_nmf as negative_binomial_nmf
 from .programs import poisson_nmf as poisson_nmf
 from .programs import topic_model as topic_model

@@ -9,8 +9,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.stats import kstwo
 
-from ..checks.outcome import nulls_of
-from ..checks.pvalues import deviation
+from ..checks.bootstrap.outcome import nulls_of
+from ..checks.bootstrap.pvalues import deviation
 from ..results.inference_data import InferenceData, group
 from .axes import NEUTRAL, axes_for, ink, label_rows, legend_above, pick, plain, plain_numbers
 from .broken_axis import skip_gaps

@@ -4,18 +4,19 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import xarray as xr
 
 from ..results.inference_data import import_arviz
 from ..results.netcdf import attributes
-from ..runtime.arguments import whole_number
-from ..runtime.progress import progress_bar
+from ..runtime.arguments import one_of, whole_number
+from ..runtime.progress import counted, progress_bar
 from ..runtime.seeds import stream
-from ..runtime.threads import serial_blas, stop_if_abandoned, thread_map
+from ..runtime.threads import serial_blas, thread_map
 
+Sampler = Literal["auto", "gibbs", "nuts", "svi"]
 Values = dict[str, Any]
 Chain = Iterator[tuple[Any, Values]]  # each iteration's state and the sampler's statistics
 
@@ -35,20 +36,23 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
+    sampler: str
     chains: int
     draws: int
     warmup: int
+    asked: tuple[int | None, int | None]
 
     @classmethod
     def checked(
-        cls, chains: int, draws: int | None, warmup: int | None, divisor: int = 1
+        cls, sampler: str, chains: int, draws: int | None, warmup: int | None, divisor: int = 1
     ) -> "Schedule":
         """Where a length is not given, the default is divided by `divisor`."""
-        chains = whole_number(chains, "chains", 1)
+        one_of(sampler, "sampler", get_args(Sampler))
+        chains, asked = whole_number(chains, "chains", 1), (draws, warmup)
         draws = whole_number(_DRAWS // divisor if draws is None else draws, "draws", 4)
         warmup = whole_number(_WARMUP // divisor if warmup is None else warmup, "warmup", 0)
         whole_number(chains * draws, "chains x draws", 1, _MAX_DRAWS)
-        return cls(chains, draws, warmup)
+        return cls(sampler, chains, draws, warmup, asked)
 
     def run(
         self,
@@ -67,15 +71,15 @@ class Schedule:
 
         def follow(iterations: Chain) -> tuple[Values, ...]:
             draws, statistics, states = [], [], []
-            for i, (state, facts) in enumerate(islice(iterations, length), -self.warmup):
-                stop_if_abandoned()
+            for i, (state, facts) in enumerate(
+                islice(counted(iterations, bar), length), -self.warmup
+            ):
                 if i >= 0:
                     draw, whole = record(state)
                     draws.append(draw)
                     statistics.append(facts)
                     if i in kept:
                         states.append({n: np.asarray(v, np.float32) for n, v in whole.items()})
-                bar.update()
             return tuple(map(stacked, (draws, statistics, states)))
 
         bar = progress_bar(progress, "Posterior", self.chains * length, "draws")

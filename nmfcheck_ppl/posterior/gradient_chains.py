@@ -13,11 +13,8 @@ from numpyro.infer import SVI, Trace_ELBO, init_to_value
 from numpyro.infer.autoguide import AutoNormal
 from numpyro.infer.reparam import Reparam
 
-from ..models.distributions import observed
-from ..models.families import Family
-from ..models.programs import program_of
 from . import gibbs, nuts
-from .sites import from_sites, to_sites
+from .distribution import observed
 from .target import State, Target
 
 _SETTLING_SWEEPS = 50  # Gibbs moves a fit off the boundary, and to the prior's scale, at once
@@ -25,7 +22,7 @@ _SVI_STEPS_PER_DRAW = 5
 
 
 def nuts_chain(
-    target: Target, start: State, warmup: int, rng: np.random.Generator
+    program: Any, target: Target, start: State, warmup: int, rng: np.random.Generator
 ) -> Iterator[tuple[State, dict[str, Any]]]:
     sites, prior = _settled(target, start, rng), target.prior
     if target.family.fixes_totals:
@@ -41,19 +38,21 @@ def nuts_chain(
     roots |= {name: np.log(value) for name, value in sites.items()}
     with jax.enable_x64(True):
         args = prior, observed(target.matrix)
-    draws = nuts.chain(_in_roots(target.family), args, roots, warmup, nuts.random_key(rng))
-    return ((from_sites(target, draw.sites), draw.statistics) for draw in draws)
+    draws = nuts.nuts_transitions(_in_roots(program), args, roots, warmup, nuts.random_key(rng))
+    return ((target.from_sites(draw.sites), draw.statistics) for draw in draws)
 
 
 def svi_chain(
-    target: Target, start: State, warmup: int, rng: np.random.Generator
+    program: Any, target: Target, start: State, warmup: int, rng: np.random.Generator
 ) -> Iterator[tuple[State, dict[str, Any]]]:
     """Fit a mean-field guide during the warm-up, then draw from it independently."""
-    model, args = program_of(target.family), (target.prior, target.matrix)
+    args = target.prior, target.matrix
     values = _settled(target, start, rng)
-    guide = AutoNormal(model, init_loc_fn=init_to_value(values=values))
+    guide = AutoNormal(program, init_loc_fn=init_to_value(values=values))
     n_steps = max(warmup * _SVI_STEPS_PER_DRAW, 1)
-    svi = SVI(model, guide, numpyro.optim.Adam(lambda i: 0.1 * 0.03 ** (i / n_steps)), Trace_ELBO())
+    svi = SVI(
+        program, guide, numpyro.optim.Adam(lambda i: 0.1 * 0.03 ** (i / n_steps)), Trace_ELBO()
+    )
 
     def improve(state: Any) -> Any:
         step = lambda _, state: svi.stable_update(state, *args)[0]  # noqa: E731
@@ -67,11 +66,11 @@ def svi_chain(
         state = advance(state)
         yield start, {}
     while True:
-        yield from_sites(target, draw(state, nuts.random_key(rng))), {}
+        yield target.from_sites(draw(state, nuts.random_key(rng))), {}
 
 
 def _settled(target: Target, start: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    return to_sites(target, next(gibbs.chain(target, start, rng, _SETTLING_SWEEPS)), rng)
+    return target.to_sites(next(gibbs.gibbs_chain(target, start, rng, _SETTLING_SWEEPS)), rng)
 
 
 class _Roots(Reparam):
@@ -94,6 +93,6 @@ class _Roots(Reparam):
 
 
 @cache
-def _in_roots(family: Family) -> Callable[..., Any]:
+def _in_roots(program: Any) -> Callable[..., Any]:
     config = {"loadings": _Roots(), "factors": _Roots()}
-    return numpyro.handlers.reparam(program_of(family), config)
+    return numpyro.handlers.reparam(program, config)

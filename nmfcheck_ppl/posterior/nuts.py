@@ -10,13 +10,12 @@ import numpy as np
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import constrain_fn, potential_energy
 
+TRACING = threading.RLock()  # NumPyro's handlers share one batch, so one thread traces at a time
+_MAX_TREE_DEPTH = 8
 Sites = dict[str, Any]
 
-TRACING = threading.RLock()  # NumPyro's handlers share one stack, so one thread traces at a time
-_MAX_TREE_DEPTH = 8
 
-
-class Draw(NamedTuple):
+class Transition(NamedTuple):
     sites: Sites
     coordinates: Sites  # unconstrained
     statistics: dict[str, Any]
@@ -41,9 +40,9 @@ def random_key(rng: np.random.Generator) -> np.ndarray:
     return rng.integers(2**32, size=2, dtype=np.uint32)
 
 
-def chain(
+def nuts_transitions(
     model: Callable[..., Any], args: tuple[Any, ...], start: Sites, warmup: int, key: np.ndarray
-) -> Iterator[Draw]:
+) -> Iterator[Transition]:
     """Every iteration, warm-up included. `start` is unconstrained."""
     begin, advance = _compile(model, warmup)
     state = begin(start, key, args)
@@ -61,7 +60,7 @@ def chain(
             "n_steps": state.num_steps,
             "step_size": state.adapt_state.step_size,
         }
-        yield Draw(sites, state.z, statistics)
+        yield Transition(sites, state.z, statistics)
 
 
 def _with_new_metric(state: Any, window: list[Any]) -> Any:

@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ..fitting.subject import Subject
+from ..families.family import Blocks, Family
 from ..kernels.allocation import Tokens
-from ..kernels.stack import Stack
-from ..models.estimates import Estimates
-from ..models.families import Family, NegativeBinomial, Tweedie
-from ..models.priors import Prior, ScaledPrior
+from ..kernels.batch import CountBatch
+from ..parameters.estimates import Estimates
+from ..parameters.priors import ScaledPrior
 
 _LOWEST_START = 1e-3  # of the dispersion; a fit may put it at the Poisson boundary
 
@@ -39,42 +38,26 @@ class Target:
     held_out: tuple[np.ndarray, np.ndarray] | None = None
     keeps_totals: bool = False
 
-    @classmethod
-    def of(cls, subject: Subject, prior: Prior) -> Self:
-        fit, stack = subject.fit, subject.data.stack
-        require_posterior(fit.family)
-        fixed = subject.estimates.factors[0, :, : fit.n_fixed]
-        totals = stack.row_totals[0], stack.column_totals[0]
-        scaled = prior.for_totals(*totals, fit.k, fixed)
-        return cls(stack.matrix(), fit.family, scaled, keeps_totals=fit.family.fixes_totals)
-
     @cached_property
     def tokens(self) -> Tokens:
         return Tokens.of(self.matrix)
 
     @cached_property
-    def stack(self) -> Stack:
-        return Stack.of(self.matrix)
+    def batch(self) -> CountBatch:
+        return CountBatch.of(self.matrix)
 
     @property
     def n_fixed(self) -> int:
         return self.prior.fixed_factors.shape[1]
 
-    @property
-    def dispersion_shape(self) -> tuple[int, int]:
-        by = self.family.by if isinstance(self.family, NegativeBinomial) else "shared"
-        n_docs, n_terms = self.matrix.shape
-        return n_docs if by == "doc" else 1, n_terms if by == "term" else 1
-
     def start(self, estimates: Estimates) -> State:
         """A state at a fit. Its zeros are lifted a little, so that every token has a topic."""
-        loadings, factors, by_row, by_column = (array[0] for array in estimates)
+        loadings, factors = estimates.loadings[0], estimates.factors[0]
         masses = np.maximum(factors.sum(axis=0), 1e-300)
         loadings, factors = loadings * masses, factors / masses
         loadings = loadings + 1e-3 * loadings.mean(axis=1, keepdims=True)
         factors[:, self.n_fixed :] += 1e-3 * factors.mean(axis=1, keepdims=True)
-        n_rows, n_columns = self.dispersion_shape
-        dispersion = np.outer(by_row[:n_rows], by_column[:n_columns])
+        dispersion = estimates.dispersion(self.family.dispersion_by)
         return State(loadings, factors, np.maximum(dispersion, _LOWEST_START))
 
     def estimates(self, state: State) -> Estimates:
@@ -83,19 +66,40 @@ class Target:
         loadings = state.loadings * masses
         if self.keeps_totals:
             loadings *= (self.prior.doc_totals / np.einsum("dk->d", loadings))[:, None]
-        estimates = Estimates.of(loadings[None], (state.factors / masses)[None])
-        estimates[3 if state.dispersion.shape[1] > 1 else 2][0] = state.dispersion.ravel()
-        return estimates
+        sides = loadings[None], (state.factors / masses)[None]
+        return Estimates.of(*sides, state.dispersion, self.family.dispersion_by)
 
+    def blocks(self, state: State) -> Blocks:
+        masks = self.held_out
+        for block in Estimates.of([state.loadings], [state.factors]).all_cells(self.batch):
+            yield block, 1.0 if masks is None else ~(masks[0][block.rows] & masks[1])
 
-def is_sparse(counts: Stack) -> bool:
-    """Whether most cells are zero."""
-    return 2 * len(counts.values) < counts.shape[1] * counts.shape[2]
+    def draw_from_prior(self, rng: np.random.Generator) -> State:
+        """As the NumPyro program would, without the cost of compiling it."""
+        prior, by = self.prior, self.family.dispersion_by
+        if self.family.fixes_totals:
+            loadings = rng.dirichlet(prior.loadings.shapes[0], len(prior.doc_totals))
+            factors = [rng.dirichlet(row)[:, None] for row in prior.term_concentrations]
+        else:
+            loadings = rng.standard_gamma(prior.loadings.shapes) / prior.loadings.rates
+            factors = [rng.standard_gamma(prior.factors.shapes) / prior.factors.rates]
+        shape = tuple(np.where([by == "doc", by == "term"], self.matrix.shape, 1))
+        dispersion = self.family.prior_dispersion(rng, shape)
+        return State(loadings, np.hstack([prior.fixed_factors, *factors]), dispersion)
 
+    def to_sites(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """The values of the NumPyro program's sites."""
+        free = np.maximum(state.factors[:, self.n_fixed :], 1e-30)  # float32 must not round to 0
+        return {
+            "loadings": np.maximum(state.loadings, 1e-30),
+            "factors": free.T if self.family.fixes_totals else free,
+            **self.family.dispersion_sites(rng, state.dispersion),
+        }
 
-def require_posterior(family: Family) -> None:
-    if isinstance(family, Tweedie):
-        raise ValueError(
-            f"The {family} family has no posterior, so no predictive or Mimno-Blei checks. Test it "
-            'with bootstrap(), or use "poisson", "multinomial" or "negative_binomial".'
+    def from_sites(self, sites: dict[str, Any]) -> State:
+        free = np.asarray(sites["factors"], float)
+        return State(
+            np.array(sites["loadings"], float),
+            np.hstack([self.prior.fixed_factors, free.T if self.family.fixes_totals else free]),
+            np.array(sites.get("dispersion", [[1]]), float),
         )

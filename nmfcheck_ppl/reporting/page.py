@@ -11,14 +11,14 @@ import xarray as xr
 
 from ..checks.decision import Decision, decision_of
 from ..checks.misfit import misfit
-from ..fitting.display import topic_table
+from ..fits.display import topic_table
 from ..plots.axes import number
-from ..plots.topics import as_fit
+from ..plots.topic_plots import as_fit
 from ..results.data_groups import metadata_of
-from ..results.inference_data import InferenceData, groups_of
+from ..results.inference_data import Groups, InferenceData, groups_of
 from ..runtime.files import atomic_path
 from .figures import figures
-from .verdict import Groups, Verdict, verdict
+from .verdict import level_of, verdict
 
 _N_WORST = 10
 _MOST_GROUPS, _MOST_GROUPINGS = 30, 3
@@ -45,17 +45,13 @@ def report(
         A file there is replaced, but only by a whole page.
     alpha : float, optional
         As for `summary`.
+
+    Examples
+    --------
+    >>> nc.report(idata, "report.html")
     """
-    write_page(idata, verdict(idata, alpha), path, alpha)
-
-
-def write_page(
-    idata: InferenceData, found: Verdict, path: str | os.PathLike[str], alpha: float | None
-) -> None:
-    """`report`, with a verdict that the caller may have reworded."""
     groups = groups_of(idata)
-    if alpha is None:
-        alpha = float(groups["bootstrap"].attrs["alpha"]) if "bootstrap" in groups else 0.05
+    found, alpha = verdict(idata, alpha), level_of(groups, alpha)
     groupings = _groupings(groups)
     places = ["term", "doc", *groupings] if "misfit" in groups else []
     with atomic_path(path) as scratch:

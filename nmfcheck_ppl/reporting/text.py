@@ -28,14 +28,20 @@ def summary(idata: InferenceData, *, alpha: float | None = None) -> str:
     Returns
     -------
     str
+
+    Examples
+    --------
+    >>> print(nc.summary(idata))  # doctest: +ELLIPSIS
+    Poisson NMF, k = 2
+    ...The model is rejected: the counts vary more than it allows...
     """
     found = verdict(idata, alpha)
     blocks = [
         _wrap(found.model, found.data),
         _wrap(found.headline, found.topics, found.size),
         *(
-            _wrap(f"{'Also' if i else 'Likely cause'}: {cause.name}. {cause.evidence}")
-            + f"\n  Try: {cause.next_step}"
+            _wrap(f"{'Also' if i else 'Likely cause'}: {cause['name']}. {cause['evidence']}")
+            + f"\n  Try: {cause['next_step']}"
             for i, cause in enumerate(found.causes)
         ),
         _table(found),

@@ -7,35 +7,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..checks.decision import Decision, decide, decision_of, floor_of
-from ..checks.diagnosis import Cause, diagnose
-from ..checks.outcome import nulls_of
-from ..checks.predictive_findings import Findings, bayesian_findings
+from ..advice.causes import Cause, diagnose
+from ..checks.bootstrap.outcome import nulls_of
+from ..checks.decision import USUAL_LEVEL, Decision, decide, decision_of, floor_of
 from ..data.labels import show, show_some
-from ..results.inference_data import InferenceData, groups_of
+from ..families.family import as_family
+from ..results.inference_data import Groups, InferenceData, groups_of
 from ..results.left_out import left_out_notes
 from ..runtime.arguments import proportion
+from ..runtime.spelling import SPELLING, Call, option
+from ..statistics.catalogue import STATISTICS
+from .bayesian_findings import Findings, bayesian_findings
 
-Groups = dict[str, xr.Dataset]
-
-_DIRECTIONS = {  # what it means for a statistic to be too low, and too high
-    "dispersion": ("the counts vary less than it allows", "the counts vary more than it allows"),
-    "kl": (
-        "the counts are closer to the fit than its replicates are",
-        "the counts are further from the fit than its replicates are",
-    ),
-    "lower_tail": (
-        "the noise is less even, or more skewed, than it allows",
-        "too many counts lie far below their rates",
-    ),
-    "variance_trend": (
-        "the variance grows too slowly with the mean",
-        "the variance grows too fast with the mean",
-    ),
-}
 _CHECKS = {"bootstrap", "posterior_states", "predictive", "mimno_blei", "group_test"}
-_STANDS_OUT = 3  # Mimno-Blei's z
-_MODELS = {"poisson": "Poisson NMF", "multinomial": "Multinomial topic model"}
+_STANDS_OUT = 3  # Mimno-Blei's z; the largest of a few topics seldom passes it by chance
 
 
 @dataclass(frozen=True)
@@ -48,7 +33,7 @@ class Verdict:
     headline: str
     size: str
     topics: str
-    causes: list[Cause]
+    causes: list[dict[str, str]]  # name, evidence and next_step
     findings: list[str]
     cautions: list[str]
     table: pd.DataFrame  # by (check, statistic): observed, null_mean, z, p_value, p, note
@@ -58,8 +43,7 @@ def verdict(idata: InferenceData, alpha: float | None = None) -> Verdict:
     groups = groups_of(idata)
     if not groups.keys() & _CHECKS:
         raise ValueError("This InferenceData holds no check. Make one with check() or bootstrap().")
-    own = next((groups[n].attrs["alpha"] for n in ("bootstrap", "predictive") if n in groups), 0.05)
-    alpha = proportion(own if alpha is None else alpha, "alpha")
+    alpha = level_of(groups, alpha)
     bayesian, test = bayesian_findings(groups), groups.get("bootstrap")
     rejected, headline = _headline(groups, alpha)
     return Verdict(
@@ -69,11 +53,22 @@ def verdict(idata: InferenceData, alpha: float | None = None) -> Verdict:
         headline=headline,
         size=_size(test, groups) if test is not None and rejected is not None else "",
         topics=_topics(groups),
-        causes=diagnose(idata, alpha),
+        causes=[_worded(cause) for cause in diagnose(groups, alpha)],
         findings=_findings(groups, bayesian, alpha),
         cautions=_cautions(groups, bayesian),
         table=_table(groups, bayesian),
     )
+
+
+def level_of(groups: Groups, alpha: float | None) -> float:
+    """`alpha`, or else the level that the check was given."""
+    own = [groups[name].attrs["alpha"] for name in ("bootstrap", "predictive") if name in groups]
+    return proportion([*own, USUAL_LEVEL][0] if alpha is None else alpha, "alpha")
+
+
+def _worded(cause: Cause) -> dict[str, str]:
+    parts = (SPELLING.get().call(p) if isinstance(p, Call) else p for p in cause.next_step)
+    return cause._asdict() | {"next_step": "".join(parts)}
 
 
 def p_text(p_value: float, floor: float) -> str:
@@ -89,7 +84,8 @@ def _headline(groups: Groups, alpha: float) -> tuple[bool | None, str]:
     name, p_value, z = str(first["statistic"].item()), float(first["p_value"]), float(first["z"])
     evidence = f"{p_text(p_value, floor)}, z = {z:+.1f}"
     if decision is Decision.REJECTED:
-        return True, f"The model is rejected: {_DIRECTIONS[name][z > 0]} ({evidence})."
+        reason = STATISTICS[name].too_high if z > 0 else STATISTICS[name].too_low
+        return True, f"The model is rejected: {reason} ({evidence})."
     if decision is Decision.PASSES:
         text = f"The model passes: no evidence against it at alpha = {alpha:g} ({evidence})."
         if _has_no_topics(groups):
@@ -99,7 +95,7 @@ def _headline(groups: Groups, alpha: float) -> tuple[bool | None, str]:
         return None, f"No verdict: the p-value of {name} is withheld, as {withheld}."
     return None, (
         f"No verdict: {test.sizes['outer_draw']} replicates cannot give a p-value below "
-        f"{floor:.2g}, and alpha is {alpha:g}. Raise n_outer."
+        f"{floor:.2g}, and alpha is {alpha:g}. Raise {option('n_outer')}."
     )
 
 
@@ -134,10 +130,14 @@ def _topics(groups: Groups) -> str:
 
 
 def _size(test: xr.Dataset, groups: Groups) -> str:
-    if "fit" in groups and "dispersion" in groups["fit"]:
+    if STATISTICS[test["statistic"].values[0]].tests_shape:
+        if "dispersion" not in groups.get("fit", ()):
+            return ""
         dispersion = groups["fit"]["dispersion"]
         median = "median " if dispersion.ndim else ""
         return f"The {median}estimated dispersion is {float(dispersion.median()):.3g}."
+    if "effect" not in test:
+        return ""
     effect, lower, upper = (float(test[f"effect{end}"]) for end in ("", "_lower", "_upper"))
     level = 100 - 100 * test.attrs["alpha"]
     interval = f"effect {effect:.2g}, {level:g}% interval {lower:.2g} to {upper:.2g}"
@@ -158,7 +158,7 @@ def _model(groups: Groups) -> str:
         return "A topic model"
     fit = groups["fit"]
     family, n_fixed = fit.attrs["family"], fit.attrs["n_fixed"]
-    name = _MODELS.get(family, f"NMF with {family} noise")
+    name = as_family(family).title
     by_map = " by MAP" if "prior" in fit.attrs else ""
     fixed = f" ({n_fixed} fixed)" if n_fixed else ""
     return f"{name}{by_map}, k = {fit.sizes['topic']}{fixed}"
@@ -248,7 +248,7 @@ def _cautions(groups: Groups, bayesian: Findings) -> list[str]:
         cautions.append(
             f"The posterior's chains mixed poorly (R-hat {mixing.max_r_hat:.2f} for "
             f"{mixing.max_r_hat_of}, effective sample size {mixing.min_ess:.0f}{divergences}). "
-            "Raise draws before you rely on its intervals; the bootstrap does not use them."
+            f"The verdict does not use them. Raise {option('draws')} before you quote an interval."
         )
     return cautions
 

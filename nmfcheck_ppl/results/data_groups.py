@@ -5,26 +5,26 @@ import pandas as pd
 import xarray as xr
 
 from ..data.counts import Counts
-from ..kernels.stack import Stack
+from ..kernels.batch import CountBatch
 from .netcdf import attributes, storable
 
 
 def data_groups(counts: Counts) -> dict[str, xr.Dataset]:
     """Metadata columns are numbered, because netCDF cannot hold every name."""
-    stack = Stack.of(counts.matrix)
+    batch = CountBatch.of(counts.matrix)
     columns = {
         f"metadata_{i}": ("doc", _stored_column(values), {"name": str(name)})
         for i, (name, values) in enumerate(counts.metadata.items())
     }
     documents = xr.Dataset(
-        {"total": ("doc", stack.row_totals[0]), **columns},
+        {"total": ("doc", batch.row_totals[0]), **columns},
         coords={"doc": storable(counts.docs)},
         attrs=attributes(orientation=counts.orientation, nonzeros=counts.matrix.nnz),
     )
     terms = xr.Dataset(
         {
-            "total": ("term", stack.column_totals[0]),
-            "n_docs": ("term", stack.column_nonzeros[0].astype(np.int64)),
+            "total": ("term", batch.column_totals[0]),
+            "n_docs": ("term", batch.column_nonzeros[0].astype(np.int64)),
         },
         coords={"term": storable(counts.terms)},
         attrs=attributes(),

@@ -17,6 +17,7 @@ from ..runtime.files import atomic_path
 from .netcdf import check_format, netcdf_file
 
 InferenceData = Any
+Groups = dict[str, xr.Dataset]
 
 
 @cache
@@ -82,13 +83,25 @@ def require_same_model(idata: InferenceData | None, fit: xr.Dataset | None) -> N
 
 
 def save_result(idata: InferenceData, path: str | os.PathLike[str]) -> None:
-    """Write a result as netCDF. An interruption leaves any older file at `path` whole."""
+    """Write a result as netCDF. An interruption leaves any older file at `path` whole.
+
+    Examples
+    --------
+    >>> nc.save_result(idata, "result.nc")
+    """
     with atomic_path(path) as scratch:
         idata.to_netcdf(str(scratch), engine="h5netcdf")
 
 
 def load_result(path: str | os.PathLike[str]) -> InferenceData:
-    """Read a result into memory and close its file."""
+    """Read a result into memory and close its file.
+
+    Examples
+    --------
+    >>> nc.save_result(idata, "result.nc")
+    >>> nc.summary(nc.load_result("result.nc")) == nc.summary(idata)
+    True
+    """
     groups = groups_of(xr.load_datatree(netcdf_file(path), engine="h5netcdf"))
     for dataset in groups.values():
         check_format(dataset, path)

@@ -7,22 +7,28 @@ from contextlib import contextmanager
 import numpy as np
 import xarray as xr
 
+from .inference_data import Groups
 from .netcdf import attributes
 
 
+class Lacking(ValueError):
+    """A check needs something that this model does not have. The message says what."""
+
+
 @contextmanager
-def optional_step(groups: dict[str, xr.Dataset], name: str) -> Iterator[None]:
+def optional_step(groups: Groups, name: str, *, only_if_lacking: bool = False) -> Iterator[None]:
     """Run a block that adds the group `name` to `groups`. If it fails, add its reason instead."""
     try:
         yield
-    except Exception as error:
+    except Lacking if only_if_lacking else Exception as error:  # noqa: B030
         reasons = left_out(groups) | {name: reason_of(error)}
         groups["left_out"] = xr.Dataset(
             {"reason": ("step", np.array(list(reasons.values()), object))},
             {"step": np.array(list(reasons), object)},
             attributes(),
         )
-        warnings.warn(_note(name, reasons[name]), stacklevel=4)
+        if not isinstance(error, Lacking):
+            warnings.warn(_note(name, reasons[name]), stacklevel=4)
 
 
 def left_out(groups: Mapping[str, xr.Dataset]) -> dict[str, str]:
@@ -37,7 +43,9 @@ def left_out_notes(groups: Mapping[str, xr.Dataset]) -> list[str]:
 
 def reason_of(error: Exception) -> str:
     """One line that netCDF can hold. A ValueError is written for users; others need their kind."""
-    text = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+    text = (
+        str(error) if type(error) in (ValueError, Lacking) else f"{type(error).__name__}: {error}"
+    )
     return " ".join("".join(c if c.isprintable() else " " for c in text).split()).rstrip(":")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .files import atomic_path
 
-FORMAT_VERSION = 2
+_FORMAT = 2
 _HEADER = "nmfcheck_checkpoint"
 _SAVE_EVERY = 2.0  # seconds
 # In format 1, the default method drew these models' replicates from a shrunken fit.
@@ -59,7 +59,7 @@ class Checkpoint:
         if started < self._whole._due and not force:
             return
         header, contents = self._whole._contents()
-        contents[_HEADER] = json.dumps({"format_version": FORMAT_VERSION, **header})
+        contents[_HEADER] = json.dumps({"format_version": _FORMAT, **header})
         with atomic_path(self.path) as scratch, scratch.open("wb") as file:
             np.savez(file, **contents)
         self._whole._due = started + max(_SAVE_EVERY, 20 * (time.monotonic() - started))
@@ -94,7 +94,7 @@ class Checkpoint:
             raise ValueError(
                 f"{path} exists and is not a checkpoint. Choose another path."
             ) from error
-        if header["format_version"] > FORMAT_VERSION:
+        if header["format_version"] > _FORMAT:
             raise ValueError(f"{path} was written by a newer nmfcheck_ppl. Upgrade to resume it.")
         self._restore(header, arrays)
         if header["format_version"] == 1:

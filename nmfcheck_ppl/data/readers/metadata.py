@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from ..labels import are_positions, index_by_ids
-from .cells import read_grid, refuse_unnamed, split_header
 from .common import extension, require
+from .grids import read_grid, refuse_unnamed, split_header
 from .layout import names_ids
 
 PARQUET = (".parquet", ".pq")

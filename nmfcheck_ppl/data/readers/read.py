@@ -13,8 +13,8 @@ from zipfile import BadZipFile
 from ..counts import Counts
 from ..labels import as_labels, as_metadata
 from ..support import Support, check_entries
-from .cells import WORKBOOKS
 from .common import FORMATS_READ, Contents, choose, extension, open_text, read_labels
+from .grids import WORKBOOKS
 from .matrices import LDAC_LINE, read_ldac, read_matrix_market, read_numpy, read_uci
 from .metadata import PARQUET, read_metadata
 from .single_cell import label_files, read_10x, read_h5ad

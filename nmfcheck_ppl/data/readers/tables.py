@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from ..labels import are_positions, show, show_some
-from .cells import WORKBOOKS, read_grid, split_header
 from .common import Contents, extension, require
+from .grids import WORKBOOKS, read_grid, split_header
 from .known import ROW_NUMBERS
 from .layout import as_flag, has_header
 from .long import from_long, looks_long, named_long_columns

@@ -7,8 +7,8 @@ import pandas as pd
 
 from ..labels import show_some
 from . import known
-from .cells import refuse_unnamed
 from .common import Contents, orient
+from .grids import refuse_unnamed
 from .known import matches
 from .layout import has_row_labels, labels_first
 from .metadata import with_types

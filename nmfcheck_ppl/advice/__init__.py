@@ -1,0 +1,1 @@
+"""What a result means: its likely causes, and the next step as data."""

@@ -1,0 +1,1 @@
+"""Whether groups of documents share the topics."""

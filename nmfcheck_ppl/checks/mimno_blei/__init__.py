@@ -1,0 +1,1 @@
+"""Mimno and Blei's checks of each topic."""

@@ -1,0 +1,128 @@
+"""Score a number of topics on cells that the fit has not seen."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment, minimize_scalar
+from scipy.spatial.distance import cdist
+
+from ...families.family import Family, Folds
+from ...families.negative_binomial import NegativeBinomial
+from ...families.poisson import Poisson
+from ...fits.fitted_topics import FittedTopics
+from ...fits.prediction import FactorPrediction
+from ...kernels.batch import CountBatch
+from ...parameters.estimates import Estimates
+from ...parameters.priors import Prior
+from ...runtime.seeds import stream
+from ...runtime.threads import serial_blas, thread_map
+from ...solver.search import search
+from ...statistics.dispersion import excess_of
+
+N_FOLDS = 5
+_N_STARTS, _TOL = 3, 0.03
+_TUNING_CELLS = 100_000
+_SMOOTHING = 0.01  # the share of each rate that is taken from independence
+
+
+class HeldOut(NamedTuple):
+    log_likelihoods: np.ndarray  # of each document's cells, each scored when it was held out
+    stability: float
+
+
+def cross_validate(topics: FittedTopics, seed: int) -> HeldOut:
+    """Rows and columns are dealt into folds, and a cell is masked where the two folds agree.
+
+    Turning the rows' folds masks every cell once. Thinning the counts instead would leak
+    overdispersion into the training part, and favour too many topics.
+    """
+    batch, k = topics.data.batch, topics.fit.k
+    if min(batch.shape[1:]) < 2:
+        raise ValueError("Choosing k needs at least two documents and two terms that have counts.")
+    estimator, scorer = topics.estimator(_TOL), topics.fit.family
+    weighted, weights = batch, np.ones(batch.shape[2])
+    if scorer.variance_is_rate:
+        # The few wildest cells of overdispersed counts would rule a Poisson fit, and its score.
+        estimator, scorer = replace(estimator, family=Poisson()), NegativeBinomial()
+        weights = _term_weights(topics.prediction)
+        weighted = replace(batch, values=batch.values * weights[batch.indices])
+    if scorer.support == "counts":
+        estimator = replace(estimator, prior=Prior())  # minimum KL would rule out unseen pairs
+    rng = stream(seed, "folds")
+    rows, columns = (_deal(totals[0], rng) for totals in (batch.row_totals, batch.column_totals))
+
+    def one_fold(turn: int) -> tuple[Folds, Estimates]:
+        folds = (rows + turn) % N_FOLDS, columns
+        is_seen = np.repeat(folds[0], batch.row_nonzeros[0]) != columns[batch.indices]
+        if not is_seen.any():
+            raise ValueError("There are too few counts to hold some out and fit the rest.")
+        training = weighted.keep(is_seen)
+        fixed, starts = np.empty((len(columns), 0)), stream(seed, "held-out starts", k, turn)
+        masks = folds[0][None], folds[1][None]
+        found = search(estimator, training, k, fixed, _N_STARTS, starts, folds=masks, shake=False)
+        return folds, found.estimates._replace(factors=found.estimates.factors / weights[:, None])
+
+    def scores(log_factor: float, fits: list[tuple[Folds, Estimates]], docs: np.ndarray) -> Any:
+        return sum(_score(batch, _smoothed(e, log_factor), scorer, f, docs) for f, e in fits)
+
+    with serial_blas():
+        fits = thread_map(one_fold, range(N_FOLDS))
+        # Predictions err by more than fitted values, so the score has a dispersion of its own.
+        sample = rng.random(len(rows)) < max(_TUNING_CELLS / np.prod(batch.shape), 30 / len(rows))
+        best = minimize_scalar(
+            lambda x: -scores(x, fits, sample).sum(), bounds=(-12, 8), options={"xatol": 0.1}
+        )
+        log_likelihoods = scores(best.x, fits, np.ones(len(rows), bool))
+    whole = topics.estimates.factors[0]
+    return HeldOut(log_likelihoods, np.mean([_least_similar(whole, e.factors[0]) for _, e in fits]))
+
+
+def _term_weights(fitted: FactorPrediction) -> np.ndarray:
+    """Poisson's variance over the counts', at each term's typical rate.
+
+    Scaling a term's counts by it gives nearly a negative binomial's fit at a Poisson fit's cost.
+    """
+    loadings, factors = fitted.estimates.loadings[0], fitted.estimates.factors[0]
+    squares = np.einsum("tk,tk->t", factors @ (loadings.T @ loadings), factors)
+    dispersion = max(excess_of(fitted)[0].total().effect[0], 0)
+    return 1 / (1 + dispersion * squares / np.maximum(factors @ loadings.sum(axis=0), 1e-100))
+
+
+def _deal(totals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Folds at random, but evenly among items of like size."""
+    rounds = np.tile(np.arange(N_FOLDS, dtype=np.int8), (-(-len(totals) // N_FOLDS), 1))
+    folds = np.empty(len(totals), np.int8)
+    folds[np.argsort(-totals, kind="stable")] = rng.permuted(rounds, axis=1).ravel()[: len(totals)]
+    return folds
+
+
+def _smoothed(estimates: Estimates, log_factor: float) -> Estimates:
+    """Add a faint topic, so that every cell has a rate; and multiply the dispersion."""
+    sizes = estimates.sizes
+    shares = np.einsum("btk,bdk->bt", estimates.factors, estimates.loadings, optimize=True)
+    shares = (shares + shares.mean()) / (2 * shares.sum())
+    loadings = np.dstack(
+        [(1 - _SMOOTHING) * estimates.loadings, _SMOOTHING * (sizes + sizes.mean()) / 2]
+    )
+    factors, by_row = np.dstack([estimates.factors, shares]), estimates.row_dispersions
+    return Estimates(loadings, factors, np.exp(log_factor) * by_row, estimates.column_dispersions)
+
+
+def _score(
+    batch: CountBatch, estimates: Estimates, family: Family, folds: Folds, docs: np.ndarray
+) -> np.ndarray:
+    """The chosen documents' masked cells, which form one block for each fold."""
+    scores, matrix = np.zeros(batch.shape[1]), batch.view()
+    for fold in range(N_FOLDS):
+        rows, columns = docs & (folds[0] == fold), folds[1] == fold
+        if rows.any() and columns.any():
+            block, part = CountBatch.of(matrix[rows][:, columns]), estimates.select(rows, columns)
+            scores[rows] = family.log_likelihoods(block, part)[0]
+    return scores
+
+
+def _least_similar(whole: np.ndarray, part: np.ndarray) -> float:
+    """The cosine of the worst-matched topic, on square roots so that every term counts."""
+    similarities = 1 - cdist(np.sqrt(whole.T), np.sqrt(part.T), "cosine")
+    return float(similarities[linear_sum_assignment(similarities, maximize=True)].min())

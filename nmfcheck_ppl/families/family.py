@@ -1,0 +1,177 @@
+"""What a family must say, and what follows from that. docs/adding-a-family.md has an example."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from ..data.support import Support
+from ..kernels.batch import CountBatch
+from ..kernels.cell_terms import cell, empty_cell
+from ..parameters.estimates import By, Cells, Estimates
+
+Folds = tuple[np.ndarray, np.ndarray]  # a cell is held out where its row's equals its column's
+Blocks = Iterator[tuple[Cells, Any]]  # every cell, and whether it was seen
+
+_CLASSES: list[type["Family"]] = []
+
+
+class Family:
+    """The law of a cell given its rate. Methods take arrays that broadcast together.
+
+    A subclass is a frozen dataclass. It sets `cell_terms` and writes `variance`, `log_prob` and
+    `draw`; for a posterior, also `draw_noise`. The rest suits counts with no dispersion to fit.
+    """
+
+    fixes_totals: ClassVar[bool] = False  # each row's total is given, and not drawn
+    variance_is_rate: ClassVar[bool] = False  # then sums over the zeros have closed forms
+    verdict_statistic: ClassVar[str] = "dispersion"
+    rates_depend_on_dispersion: ClassVar[bool] = False
+    least_dispersion: ClassVar[float] = 0
+
+    def __init_subclass__(cls) -> None:
+        _CLASSES.append(cls)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def name(self) -> str:
+        """The text that `as_family` turns back into this family."""
+        return type(self).__name__.lower()
+
+    @property
+    def title(self) -> str:
+        return f"NMF with {self} noise"
+
+    @classmethod
+    def variants(cls, asked: str) -> dict[str, "Family"]:
+        """By name, those to offer someone who asked for this one."""
+        return {cls().name: cls()}
+
+    @property
+    def support(self) -> Support:
+        return "counts"
+
+    @property
+    def dispersion_by(self) -> By | None:
+        """How many dispersions are estimated, if any."""
+        return None
+
+    @property
+    def looser(self) -> "Family | None":
+        """The family to try when the counts' noise is too wide or too uneven for this one."""
+        return None
+
+    @property
+    def cell_by_cell(self) -> "Family":
+        """The same rates with independent cells, of which some can be held out."""
+        return self
+
+    def likelihood_scale(self, has_zeros: bool) -> str:
+        """Log-likelihoods compare only on one scale."""
+        return "probability"
+
+    # The law.
+
+    def variance(self, rates: Any, dispersions: Any) -> Any:
+        raise NotImplementedError
+
+    def log_prob(self, x: Any, rates: Any, dispersions: Any) -> Any:
+        """On NumPy or JAX arrays, by `special_functions`. NumPyro's program uses it too."""
+        raise NotImplementedError
+
+    def draw(self, rng: np.random.Generator, rates: np.ndarray, dispersions: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def row_log_probs(self, sums: Any, totals: Any, sizes: Any) -> Any:
+        """If the variance is the rate: from the sums of log_prob + rate over each row's counts."""
+        raise NotImplementedError
+
+    def log_likelihoods(self, counts: CountBatch, estimates: Estimates) -> np.ndarray:
+        """Each row's, with all its constants: (member, doc)."""
+        return estimates.sum_by_row(estimates.all_cells(counts), self.log_prob)
+
+    def simulate(self, rng: np.random.Generator, one: Estimates) -> CountBatch:
+        """One replicate of a batch of one."""
+        blocks = [
+            sparse.csr_array(self.draw(rng, block.rates, one.dispersions(block)))
+            for block in one.rate_blocks(0)
+        ]
+        return CountBatch.of(sparse.vstack(blocks, format="csr") if blocks[1:] else blocks[0])
+
+    # Fitting.
+
+    @property
+    def cell_terms(self) -> int:
+        """The compiled loss that the solver minimises, from kernels/cell_terms.py."""
+        raise NotImplementedError
+
+    def with_shapes(self, estimates: Estimates) -> Estimates:
+        """The estimates with the cell terms' `shape` in the place of the dispersions."""
+        return estimates
+
+    def deviances(self, counts: CountBatch, estimates: Estimates) -> np.ndarray:
+        """Each row's: (member, doc)."""
+        kind, shaped = self.cell_terms, self.with_shapes(estimates)
+        empty = shaped.sum_by_row(
+            shaped.all_cells(counts),
+            lambda x, rates, shapes: empty_cell(kind, np.maximum(rates, 1e-100), shapes)[0],
+        )
+        added = shaped.sum_by_row(
+            shaped.nonzero_cells(counts),
+            lambda x, rates, shapes: cell(kind, x, np.maximum(rates, 1e-100), shapes)[0],
+        )
+        return 2 * (empty + added)
+
+    def tolerances(self, tol: float, nonzeros: np.ndarray, squares: np.ndarray) -> tuple[Any, Any]:
+        """`tol` null standard deviations of half the deviance: an absolute and a relative part."""
+        return tol * np.sqrt(nonzeros / 2), np.zeros(len(nonzeros))
+
+    def estimate_dispersions(
+        self, counts: CountBatch, estimates: Estimates, n_fixed: int, folds: Folds | None
+    ) -> Estimates:
+        """One step from the present dispersions. Cells that `folds` holds out are ignored."""
+        return estimates
+
+    # The posterior. Dispersions are arrays of (1, 1), (doc, 1) or (1, term).
+
+    def draw_noise(self, rng: np.random.Generator, x: Any, rates: Any, dispersions: Any) -> Any:
+        """Where x is Poisson(noise x rate): the noise given x. That makes Gibbs conjugate."""
+        raise NotImplementedError
+
+    def sample_dispersion(self, n_docs: int, n_terms: int) -> Any:
+        """The dispersion's prior, as NumPyro sites."""
+        return 1.0
+
+    def prior_dispersion(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """A draw from that prior, without the cost of compiling it."""
+        return np.ones(shape)
+
+    def next_dispersion(
+        self, rng: np.random.Generator, present: np.ndarray, counts: CountBatch, blocks: Blocks
+    ) -> np.ndarray:
+        """A step of a Markov chain on the dispersion, given the rates."""
+        return present
+
+    def dispersion_sites(self, rng: np.random.Generator, dispersion: np.ndarray) -> dict[str, Any]:
+        """Values for the sites of `sample_dispersion`."""
+        return {}
+
+
+def special_functions(array: Any) -> tuple[Any, Any]:
+    """NumPy and scipy.special, or JAX's versions of them for a JAX array."""
+    xp = array.__array_namespace__()
+    return xp, import_module("scipy.special" if xp is np else "jax.scipy.special")
+
+
+def as_family(family: str | Family) -> Family:
+    """The family itself, or the one with that name."""
+    if isinstance(family, Family):
+        return family
+    named = {name: one for cls in _CLASSES for name, one in cls.variants(str(family)).items()}
+    if not isinstance(family, str) or family not in named:
+        raise ValueError(f"Unknown family {family!r}. Choose from {sorted(named)}.")
+    return named[family]

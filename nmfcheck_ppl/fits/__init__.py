@@ -1,0 +1,1 @@
+"""Labelled fits: making, importing, storing and showing them, and what they predict."""

@@ -1,0 +1,268 @@
+"""A fitted model, with labels."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..data.counts import Counts, as_counts
+from ..families.family import Family
+from ..families.poisson import Multinomial, Poisson
+from ..kernels.batch import CountBatch
+from ..parameters.estimates import Estimates
+from ..parameters.priors import Prior
+from ..results.netcdf import check_format, netcdf_file, storable
+from ..runtime.arguments import whole_number
+from ..runtime.files import atomic_path
+from ..runtime.seeds import as_seed, stream
+from . import display, foreign, storage
+from .alignment import match
+from .prediction import FactorPrediction
+from .projection import known_part, project_rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A Poisson NMF, a topic model, or a factorisation under another family.
+
+    Attributes
+    ----------
+    loadings : xarray.DataArray (doc, topic)
+        Expected counts by topic; in the multinomial form, proportions.
+    factors : xarray.DataArray (term, topic)
+        The topics. Without a prior, and in the multinomial form, each sums to 1.
+    size_factors : xarray.DataArray (doc)
+        Each document's expected total.
+    family : Family
+        The noise around the rates; ``str(fit.family)`` is its name.
+    dispersion : xarray.DataArray or None
+        1 / size for the negative binomial (one value, or by term or doc); Tweedie's phi.
+    prior : Prior or None
+        The prior of a MAP fit.
+    n_fixed : int
+        How many of the first topics were held fixed.
+    deviance : float or None
+        Twice the divergence of the data from the rates; None if the fit has seen no data.
+    converged : bool
+        Whether the stopping rule was met.
+    history : pandas.DataFrame or None
+        The winning start's ``deviance`` and the ``seconds`` since the call, by iteration.
+    unseen_terms : tuple
+        After `project`: the new documents' terms that the topics know nothing of.
+    record : dict
+        How it was made: the seed, the number of starts, the tolerance, a fingerprint of the data
+        and, for a supplied fit, how far it had to move.
+
+    Examples
+    --------
+    >>> fit = nc.fit(X, 2, seed=0)
+    >>> fit.top_terms(3).shape, fit.project(X.select(X.docs[:5])).loadings.shape
+    ((3, 2), (5, 2))
+    """
+
+    loadings: xr.DataArray
+    factors: xr.DataArray
+    size_factors: xr.DataArray
+    family: Family
+    dispersion: xr.DataArray | None = None
+    prior: Prior | None = None
+    n_fixed: int = 0
+    deviance: float | None = None
+    converged: bool = False
+    history: pd.DataFrame | None = None
+    unseen_terms: tuple[Any, ...] = ()
+    record: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_estimates(
+        cls, estimates: Estimates, labels: tuple[Any, Any, Any], family: Family, **facts: Any
+    ) -> "Fit":
+        """Label a batch of one with its documents, terms and topics. For the package's own use."""
+        docs, terms, topics = map(storable, labels)
+        loadings, factors = estimates.loadings[0], estimates.factors[0]
+        by_doc, by_term, by = {"doc": docs}, {"term": terms}, family.dispersion_by
+        values, dispersion = estimates.dispersion(by).ravel(), None
+        if by == "shared":
+            dispersion = xr.DataArray(values[0])
+        elif by:
+            dispersion = xr.DataArray(values, by_doc if by == "doc" else by_term)
+        fit = cls(
+            xr.DataArray(loadings, {**by_doc, "topic": topics}, name="loadings"),
+            xr.DataArray(factors, {**by_term, "topic": topics}, name="factors"),
+            xr.DataArray(estimates.sizes[0], by_doc, name="size_factors"),
+            family.cell_by_cell,
+            dispersion,
+            **facts,
+        )
+        return fit.to_multinomial() if family.fixes_totals else fit
+
+    @classmethod
+    def from_factors(
+        cls,
+        loadings: Any,
+        factors: Any,
+        *,
+        family: str | Family | None = None,
+        size_factors: Any = None,
+        dispersion: float | None = None,
+    ) -> "Fit":
+        """A fit made elsewhere, such as fastTopics' ``L`` and ``F``.
+
+        Parameters
+        ----------
+        loadings, factors : array, DataFrame or DataArray
+            Documents x topics, and terms x topics. Their labels are kept.
+        family : str or Family, optional
+            For ``"multinomial"``, the loadings' rows and the factors' columns sum to 1. That is
+            the default if the loadings' rows do; otherwise it is ``"poisson"``.
+        size_factors : array, optional
+            A multinomial fit's document totals. Without them they are 1, until it meets data.
+        dispersion : float, optional
+            For a family that has one. The default is 1, until it meets data.
+        """
+        return cls.from_estimates(
+            *foreign.read_factors(loadings, factors, family, size_factors, dispersion)
+        )
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, X: Any) -> "Fit":
+        """The fit of scikit-learn's NMF or LDA, or of gensim's or tomotopy's LDA, to `X`.
+
+        NMF gives a Poisson fit, whatever its loss, and LDA a multinomial one. `X` must be the
+        matrix that it was trained on. The checks polish such a fit, and say how far it moved.
+        A scikit-learn ``Pipeline`` is read through its last step, and `X` may be its texts.
+        """
+        loadings, factors, family, totals = foreign.read_estimator(estimator, X)
+        return cls.from_factors(loadings, factors, family=family, size_factors=totals)
+
+    @property
+    def k(self) -> int:
+        """The number of topics."""
+        return self.loadings.shape[1]
+
+    @property
+    def labels(self) -> tuple[pd.Index, pd.Index, pd.Index]:
+        """The documents, the terms and the topics."""
+        indexes = self.loadings.indexes
+        return indexes["doc"], self.factors.indexes["term"], indexes["topic"]
+
+    def estimates(self, counts: Counts | None = None) -> Estimates:
+        """Bare arrays in Poisson form, in the order of `counts`. For the package's own use."""
+        poisson = self.to_poisson() if self.family.fixes_totals else self
+        sides = poisson.loadings.values[None], poisson.factors.values[None]
+        dispersion = 1 if self.dispersion is None else self.dispersion.values
+        estimates = Estimates.of(*sides, dispersion, self.family.dispersion_by)
+        if counts is None:
+            return estimates
+        docs = match(counts.docs, self.labels[0], "document", "the fit")
+        terms = match(counts.terms, self.labels[1], "term", "the fit")
+        return estimates.select(docs, terms)
+
+    def to_multinomial(self) -> "Fit":
+        """The same rates as topic proportions, topics that sum to 1, and size factors."""
+        if self.family.fixes_totals:
+            return self
+        self._require_poisson_noise()
+        loadings, factors = self.loadings.values, self.factors.values
+        return replace(
+            self,
+            loadings=self.loadings.copy(data=foreign.to_simplex(loadings * factors.sum(axis=0), 1)),
+            factors=self.factors.copy(data=foreign.to_simplex(factors, 0)),
+            family=Multinomial(),
+        )
+
+    def to_poisson(self) -> "Fit":
+        """The same rates as a Poisson NMF: the proportions times the size factors."""
+        self._require_poisson_noise()
+        if not self.family.fixes_totals:
+            return self
+        loadings = self.loadings.copy(data=self.loadings.values * self.size_factors.values[:, None])
+        return replace(self, loadings=loadings, family=Poisson())
+
+    def _require_poisson_noise(self) -> None:
+        if not self.family.variance_is_rate:
+            raise ValueError(f"A {self.family} fit has no Poisson or multinomial form.")
+
+    def _meet(self, X: Any) -> tuple[FactorPrediction, xr.DataArray]:
+        """`X` beside this fit, and a blank array over its documents."""
+        counts = as_counts(X, support=self.family.support)
+        if self.record.get("projected"):
+            counts = known_part(counts, self.labels[1], self.unseen_terms)
+        estimates = self.estimates(counts)
+        batch = CountBatch.of(counts.matrix)
+        if self.family.fixes_totals:
+            sizes = np.where(estimates.sizes > 0, estimates.sizes, 1)
+            scales = (batch.row_totals / sizes)[:, :, None]
+            estimates = estimates._replace(loadings=estimates.loadings * scales)
+        blank = xr.DataArray(np.zeros(len(counts.docs)), {"doc": storable(counts.docs)})
+        return FactorPrediction(batch, estimates, self.family), blank
+
+    def log_likelihood(self, X: Any) -> xr.DataArray:
+        """Each document's log-likelihood, with all its constants. For new documents, `project`."""
+        fitted, blank = self._meet(X)
+        return blank.copy(data=fitted.log_likelihoods()[0]).rename("log_likelihood")
+
+    def deviances(self, X: Any) -> xr.DataArray:
+        """Each document's deviance."""
+        fitted, blank = self._meet(X)
+        return blank.copy(data=fitted.deviances[0]).rename("deviance")
+
+    def project(self, X: Any) -> "Fit":
+        """Fit new documents' loadings under these factors.
+
+        Terms are matched by label. Those that the topics have never seen are left out of the new
+        fit and of its scores, with a warning, and listed in its `unseen_terms`.
+        """
+        counts = as_counts(X, support=self.family.support)
+        estimates, facts = project_rows(
+            counts, self.labels[1], self.estimates(), self.family, self.prior
+        )
+        labels = (counts.docs, *self.labels[1:])
+        fit = Fit.from_estimates(estimates, labels, self.family, prior=self.prior, **facts)
+        return replace(fit, factors=self.factors)
+
+    def simulate(self, *, seed: int | None = None) -> Counts:
+        """A replicate of the data, drawn from this point estimate."""
+        replicate = self.family.simulate(stream(as_seed(seed), "simulate"), self.estimates())
+        docs, terms, _ = self.labels
+        return Counts(replicate.matrix(), docs=docs, terms=terms, support=self.family.support)
+
+    def top_terms(self, n: int = 10) -> pd.DataFrame:
+        """Each topic's `n` most probable terms, one topic a column."""
+        order = np.argsort(-self.factors.values, axis=0, kind="stable")[: whole_number(n, "n", 1)]
+        _, terms, topics = self.labels
+        ranks = pd.RangeIndex(1, len(order) + 1, name="rank")
+        return pd.DataFrame(terms.to_numpy()[order], index=ranks, columns=topics)
+
+    def to_dataset(self) -> xr.Dataset:
+        """Everything in this fit, as netCDF can hold it: a result's ``fit`` group."""
+        return storage.encode(vars(self))
+
+    @classmethod
+    def from_dataset(cls, dataset: Any) -> "Fit":
+        """The fit in a result's ``fit`` group."""
+        return cls(**storage.decode(dataset))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a netCDF file. An interruption leaves any older file at `path` whole."""
+        with atomic_path(path) as scratch:
+            self.to_dataset().to_netcdf(scratch, engine="h5netcdf")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Fit":
+        """Read a saved fit, or the fit inside a saved result."""
+        with xr.open_datatree(netcdf_file(path), engine="h5netcdf") as tree:
+            dataset = (tree["fit"] if "fit" in tree.children else tree).to_dataset().load()
+        check_format(dataset, path)
+        if "nmfcheck_format" not in dataset.attrs or "loadings" not in dataset:
+            raise ValueError(f"{path} holds no fit of nmfcheck_ppl.")
+        return cls.from_dataset(dataset)
+
+    def __repr__(self) -> str:
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)

@@ -1,0 +1,152 @@
+"""The counts beside their topics, fitted as well as a check needs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from ..data.counts import Counts, as_counts
+from ..families.family import Family
+from ..parameters.estimates import Estimates
+from ..parameters.priors import Prior
+from ..parameters.trimmed import Trimmed
+from ..runtime.fingerprint import fingerprint
+from ..solver.estimator import Estimator
+from ..solver.search import default_n_starts
+from . import fitting
+from .fit import Fit
+from .fitting import Backend, choose_backend, family_of
+from .foreign import to_simplex
+from .prediction import FactorPrediction
+
+REFIT_TOL = 0.01  # a stricter one leaves the statistics unmoved (docs/method.md)
+_CLEARLY_BETTER = 0.5  # null standard deviations of the KL
+
+
+@dataclass(frozen=True)
+class FittedTopics:
+    data: Trimmed
+    fit: Fit
+    supplied: str = ""  # the fingerprint of the caller's fit, if this one came from that
+
+    @classmethod
+    def of(cls, counts: Counts, fit: Fit, supplied: str = "") -> Self:
+        fixed = fit.estimates(counts).factors[0, :, : fit.n_fixed]
+        return cls(Trimmed.of(counts, fixed), fit, supplied)
+
+    @property
+    def fixed_factors(self) -> np.ndarray:
+        return self.estimates.factors[0, :, : self.fit.n_fixed]
+
+    @property
+    def request(self) -> dict[str, Any]:
+        """What the caller asked of the topics, which no search can change."""
+        fixed = self.fit.factors.values[:, : self.fit.n_fixed].astype(np.float32)
+        return {"k": self.fit.k, "fixed_factors": fingerprint(fixed)}
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        """The fit on the trimmed counts. Fixed topics sum to 1, as they did in the solver."""
+        estimates = self.data.frame.trim(self.fit.estimates(self.data.counts))
+        is_fixed = np.arange(self.fit.k) < self.fit.n_fixed
+        masses = np.where(is_fixed, estimates.factors.sum(axis=1, keepdims=True), 1)
+        return estimates._replace(
+            loadings=estimates.loadings * masses, factors=estimates.factors / masses
+        )
+
+    @cached_property
+    def prediction(self) -> FactorPrediction:
+        return FactorPrediction(self.data.batch, self.estimates, self.fit.family)
+
+    @property
+    def residual_freedom(self) -> int:
+        """Cells less parameters."""
+        n_docs, n_terms = self.data.batch.shape[1:]
+        n_free = self.fit.k - self.fit.n_fixed
+        return max(n_docs - n_free, 0) * max(n_terms - self.fit.k, 0)
+
+    def estimator(self, tol: float = REFIT_TOL, backend: Backend = "auto") -> Estimator:
+        fit = self.fit
+        return Estimator(
+            fit.family, fit.prior, fit.n_fixed, tol, choose_backend(backend, self.data)
+        )
+
+
+def prepare(
+    X: Any,
+    k: int | None,
+    *,
+    fit: Fit | None = None,
+    family: str | Family | None = None,
+    prior: Prior | None = None,
+    fixed_factors: Any = None,
+    backend: Backend = "auto",
+    seed: int,
+    progress: bool,
+) -> FittedTopics:
+    """Fit the counts, or bring a supplied fit to the optimum that a check needs."""
+    family = family_of(family, fit)
+    counts = as_counts(X, support=family.support)
+    options: dict[str, Any] = {
+        "family": family,
+        "backend": backend,
+        "seed": seed,
+        "progress": progress,
+    }
+    if fit is None:
+        fit = fitting.fit(counts, k, prior=prior, fixed_factors=fixed_factors, **options)
+        return FittedTopics.of(counts, fit)
+    supplied = fingerprint(*fit.estimates())
+    if fixed_factors is None and prior in (None, fit.prior) and k in (None, fit.k):
+        topics = FittedTopics.of(counts, fit, supplied)
+        if fit.family == family and _is_final(topics):
+            return topics
+    if fixed_factors is None and fit.n_fixed:
+        fixed_factors = fit.factors[:, : fit.n_fixed]
+    options |= {"prior": prior or fit.prior, "fixed_factors": fixed_factors}
+    return FittedTopics.of(counts, _polish(counts, k, fit, options), supplied)
+
+
+def _is_final(topics: FittedTopics) -> bool:
+    """Whether the fit came from a full search on these very counts."""
+    fit, counts = topics.fit, topics.data.counts
+    enough = default_n_starts(topics.data.batch, fit.k, fit.family)
+    searched = fit.record.get("n_starts", 0) >= min(enough, 6) or "polished_by" in fit.record
+    return (
+        (searched or fit.n_fixed == fit.k)
+        and fit.converged
+        and fit.record.get("data") == topics.data.fingerprint
+        and fit.record["tol"] <= REFIT_TOL
+        and fit.labels[0].equals(counts.docs)
+        and fit.labels[1].equals(counts.terms)
+    )
+
+
+def _polish(counts: Counts, k: int | None, supplied: Fit, options: dict[str, Any]) -> Fit:
+    """Converge from the supplied fit, and keep its topics unless a search finds clearly better.
+
+    Replicates are fitted well. A fit that is not would make a true model look wrong.
+    """
+    best = fitting.fit(counts, k, init=supplied, **options)
+    rival = fitting.fit(counts, best.k, **options)
+    # The likelihood, unlike the deviance, compares fits whose dispersions differ.
+    gain = float(rival.log_likelihood(counts).sum() - best.log_likelihood(counts).sum())
+    replaced = gain > _CLEARLY_BETTER * np.sqrt(counts.matrix.nnz / 2)
+    best = rival if replaced else best
+    start = Estimates(*supplied.estimates(counts)[:2], *best.estimates()[2:])
+    as_given = Fit.from_estimates(start, best.labels, best.family)
+    moved = {
+        "polished_by": float(as_given.deviances(counts).sum()) - (best.deviance or 0),
+        "topic_shift": _topic_shift(start.factors[0], best.factors.values),
+        "replaced_by_search": bool(replaced),
+    }
+    return replace(best, record=best.record | moved)
+
+
+def _topic_shift(before: np.ndarray, after: np.ndarray) -> float:
+    """The mean total variation distance between each topic and its match, from 0 to 1."""
+    distances = cdist(to_simplex(before, 0).T, to_simplex(after, 0).T, "cityblock") / 2
+    return float(distances[linear_sum_assignment(distances)].mean())

@@ -1,0 +1,252 @@
+"""`fit`: from labelled counts to a labelled fit."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+
+from ..data.counts import Counts, as_counts
+from ..data.labels import refuse_nul, show_some
+from ..families.family import Family, as_family
+from ..parameters.estimates import Estimates
+from ..parameters.priors import Prior
+from ..parameters.trimmed import Trimmed
+from ..runtime.arguments import one_of, proportion, whole_number
+from ..runtime.progress import progress_bar
+from ..runtime.seeds import as_seed, stream
+from ..runtime.spelling import option
+from ..runtime.threads import serial_blas
+from ..solver.estimator import Estimator
+from ..solver.search import converge, default_n_starts, search
+from .alignment import match, warn_if_by_position
+from .fit import Fit
+from .foreign import as_table
+
+MAX_K = 500
+MAX_PARAMETERS = 500_000_000
+MAX_VISITED_CELLS = 20_000_000_000  # for the families that must visit every zero
+MAX_TOTAL = 2**53
+_DENSE_FROM, _WORTH_A_DEVICE = 0.1, 1_000
+Backend = Literal["auto", "numba", "jax"]
+BACKENDS = get_args(Backend)
+
+
+def fit(
+    X: Any,
+    k: int | None = None,
+    *,
+    family: str | Family | None = None,
+    prior: Prior | None = None,
+    init: Fit | None = None,
+    fixed_factors: Any = None,
+    n_starts: int | None = None,
+    tol: float = 1e-3,
+    backend: Backend = "auto",
+    seed: int | None = None,
+    progress: bool = True,
+) -> Fit:
+    """Fit a topic model by minimum KL divergence, or by MAP under a prior.
+
+    Parameters
+    ----------
+    X : documents x terms matrix
+        NumPy, SciPy sparse, pandas, xarray, AnnData or `Counts`.
+    k : int
+        The number of topics, fixed ones included. `init` or `fixed_factors` can supply it.
+    family : str or Family
+        "poisson" (the default, unless `init` has another), "multinomial", "negative_binomial",
+        "gaussian", "gamma", or an object such as ``NegativeBinomial(by="term")`` or
+        ``Tweedie(1.5)``.
+    prior : Prior, optional
+        Find the posterior mode in log or softmax coordinates: NumPyro's least potential energy.
+    init : Fit, optional
+        The one start.
+    fixed_factors : terms x topics table, Counts or Fit, optional
+        Topics to hold fixed, such as known signatures, matched to the terms by label.
+    n_starts : int, optional
+        Random starts to race. The default is 16 on small matrices, falling to 6 on large ones;
+        for a real-valued family it is 2.
+    tol : float
+        Stop once the last quarter of the iterations has gained less than this many null standard
+        deviations of the KL, which is about sqrt(nonzeros / 2).
+    backend : {"auto", "numba", "jax"}
+        The pass over the counts. "auto" takes JAX for dense counts on an accelerator.
+    seed : int, optional
+    progress : bool
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> nc.fit([[2, 4], [1, 2]], 1).size_factors.round(3).values
+    array([6., 3.])
+    """
+    began = time.perf_counter()
+    family = family_of(family, init)
+    counts = as_counts(X, support=family.support)
+    fixed = _fixed_table(fixed_factors, counts)
+    k = check_k(k, counts, family, init, fixed.shape[1])
+    seed, n_fixed = as_seed(seed), fixed.shape[1]
+    if init is not None and n_starts not in (None, 1):
+        raise ValueError("init means one start, so n_starts must be left out.")
+    if prior is not None and (not isinstance(prior, Prior) or family.support != "counts"):
+        raise ValueError(f"prior must be a Prior, and the family one of counts; got {prior!r}.")
+
+    # The solver's floors and the priors expect topics that sum to about 1.
+    scales = np.concatenate([fixed.sum(axis=0), np.ones(k - n_fixed)])
+    unit_fixed = fixed.to_numpy() / scales[:n_fixed]
+    data = Trimmed.of(counts, unit_fixed)
+    if n_fixed == k:
+        _check_explained(data, unit_fixed)
+    estimator = Estimator(
+        family, prior, n_fixed, proportion(tol, "tol"), choose_backend(backend, data)
+    )
+    with progress_bar(progress, "Fitting", None, "iterations") as bar, serial_blas():
+        if init is not None:
+            start = data.frame.trim(_usable_start(init, counts, unit_fixed, family))
+            solution, n_starts = converge(estimator, data.batch, start, on_iteration=bar.update), 1
+        else:
+            default = 1 if n_fixed == k else default_n_starts(data.batch, k, family)
+            n_starts = whole_number(default if n_starts is None else n_starts, "n_starts", 1)
+            solution = search(
+                estimator, data.batch, k, unit_fixed[data.frame.terms], n_starts,
+                stream(seed, "starts"), on_iteration=bar.update,
+            )  # fmt: skip
+        estimates = _present(solution.estimates, estimator, scales, sort=init is None)
+        deviance = float(family.deviances(data.batch, estimates).sum())
+    result = Fit.from_estimates(
+        data.frame.restore_estimates(estimates),
+        (counts.docs, counts.terms, init.labels[2] if init else _topic_names(fixed, k)),
+        family,
+        prior=prior,
+        n_fixed=n_fixed,
+        deviance=deviance,
+        converged=bool(solution.converged[0]),
+        history=solution.history(began),
+        record={"seed": seed, "n_starts": n_starts, "tol": tol, "data": data.fingerprint},
+    )
+    if n_fixed and not family.fixes_totals:
+        exact = np.hstack([fixed.to_numpy(), result.factors.values[:, n_fixed:]])
+        result = replace(result, factors=result.factors.copy(data=exact))
+    return result
+
+
+def family_of(family: str | Family | None, given: Fit | None) -> Family:
+    """The family asked for, or else that of the given fit, or else Poisson."""
+    if given is not None and not isinstance(given, Fit):
+        raise ValueError(
+            f"Expected a Fit, got {type(given).__name__}. Make one with fit(), "
+            "Fit.from_estimator() or Fit.from_factors()."
+        )
+    return as_family(family or (given.family if given else "poisson"))
+
+
+def choose_backend(backend: Backend, data: Trimmed) -> Literal["numba", "jax"]:
+    """On a CPU the Numba pass is the faster one even for dense counts (docs/performance.md)."""
+    one_of(backend, "backend", BACKENDS)
+    if backend != "auto":
+        return backend
+    n_cells, nonzeros = math.prod(data.batch.shape), len(data.batch.values)
+    if nonzeros < max(_DENSE_FROM * n_cells, _WORTH_A_DEVICE):
+        return "numba"
+    from ..solver.dense_pass import fits_accelerator  # JAX takes a second to import
+
+    return "jax" if fits_accelerator(n_cells) else "numba"
+
+
+def _fixed_table(fixed_factors: Any, counts: Counts) -> pd.DataFrame:
+    if fixed_factors is None:
+        return pd.DataFrame(np.empty((len(counts.terms), 0)))
+    values = fixed_factors.factors if isinstance(fixed_factors, Fit) else fixed_factors
+    if isinstance(values, Counts):  # as a catalogue is read: each topic is a document
+        values = pd.DataFrame(values.matrix.toarray().T, values.terms, values.docs)
+    table = as_table(values, "fixed_factors")
+    if not table.index.isin(counts.terms).any() and table.columns.isin(counts.terms).all():
+        table = table.T if table.shape[1] == len(counts.terms) else table
+    order = match(counts.terms, table.index, "term", "the fixed_factors")
+    warn_if_by_position(counts.terms, table.index, "the fixed_factors")
+    table = table.iloc[order]
+    refuse_nul(table.columns, "topic")
+    if not table.any().all():
+        raise ValueError(
+            f"These fixed topics are all zero: {show_some(table.columns[~table.any()])}."
+        )
+    return table
+
+
+def check_k(
+    k: int | None, counts: Counts, family: Family, init: Fit | None = None, n_fixed: int = 0
+) -> int:
+    """The number of topics, if it is possible and the problem is within the limits."""
+    if k is None and init is None and not n_fixed:
+        raise ValueError(f"Give {option('k')}, the number of topics.")
+    k = whole_number((init.k if init else n_fixed) if k is None else k, "k", 1, MAX_K)
+    n_docs, n_terms = counts.shape
+    if init is not None and k != init.k:
+        raise ValueError(f"{option('k')} is {k}, but the given fit has {init.k} topics.")
+    if k < n_fixed:
+        raise ValueError(
+            f"{option('k')} is {k}, but {option('fixed_factors')} alone has {n_fixed} topics."
+        )
+    if k > n_fixed and (k - n_fixed > n_docs or k > n_terms):
+        raise ValueError(
+            f"{option('k')} is {k}, but {n_docs:,} documents x {n_terms:,} terms can hold at most "
+            f"{min(n_docs + n_fixed, n_terms)} topics."
+        )
+    sizes = [((n_docs + n_terms) * k, MAX_PARAMETERS, "parameters")]
+    if not family.variance_is_rate:
+        sizes.append((n_docs * n_terms, MAX_VISITED_CELLS, f"cells for the {family} family"))
+    if family.support == "counts":
+        sizes.append((counts.matrix.data.sum(dtype=float), MAX_TOTAL, "counts in all"))
+    for size, limit, what in sizes:
+        if size > limit:
+            raise ValueError(f"This fit has {size:,.0f} {what}; the limit is {limit:,}.")
+    return k
+
+
+def _check_explained(data: Trimmed, fixed: np.ndarray) -> None:
+    impossible = data.frame.terms & ~fixed.any(axis=1)
+    if impossible.any():
+        raise ValueError(
+            f"These terms occur, but every fixed topic gives them a rate of 0: "
+            f"{show_some(data.counts.terms[impossible])}. Drop them, or add a free topic with k."
+        )
+
+
+def _usable_start(init: Fit, counts: Counts, fixed: np.ndarray, family: Family) -> Estimates:
+    """The start with topics that sum to 1. Exact zeros are lifted, so that they can move."""
+    start = init.estimates(counts)
+    masses = start.factors.sum(axis=1, keepdims=True)
+    loadings, factors = start.loadings * masses, start.factors / np.where(masses > 0, masses, 1)
+    for values in (loadings, factors):
+        level = np.maximum(values.mean(axis=2, keepdims=True), 1e-6 * values.mean())
+        values += 1e-6 * level * (values == 0)
+    factors[0, :, : fixed.shape[1]] = fixed
+    if init.family == family:
+        return start._replace(loadings=loadings, factors=factors)
+    return Estimates.of(loadings, factors)
+
+
+def _present(
+    estimates: Estimates, estimator: Estimator, scales: np.ndarray, sort: bool
+) -> Estimates:
+    """Fixed topics at their given scale; free ones largest first and, with no prior, of sum 1."""
+    n_fixed, masses = estimator.n_fixed, estimates.factors[0].sum(axis=0)
+    if estimator.prior is None:
+        scales = np.concatenate([scales[:n_fixed], 1 / masses[n_fixed:]])
+    order = np.arange(len(scales))
+    if sort:
+        order[n_fixed:] = n_fixed + np.argsort(-estimates.topic_sizes[n_fixed:], kind="stable")
+    loadings, factors = estimates.loadings / scales, estimates.factors * scales
+    return estimates._replace(loadings=loadings, factors=factors).reordered(order)
+
+
+def _topic_names(fixed: pd.DataFrame, k: int) -> pd.Index:
+    if fixed.columns.equals(pd.RangeIndex(fixed.shape[1])):
+        return pd.RangeIndex(k)
+    return pd.Index([*fixed.columns, *(f"new {i + 1}" for i in range(k - fixed.shape[1]))])

@@ -1,0 +1,108 @@
+"""Counts beside what a model expects of them: all that a statistic sees."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+from scipy import sparse, special
+
+from ..families.family import Family
+from ..families.negative_binomial import NegativeBinomial
+from ..kernels.batch import CountBatch
+from ..parameters.estimates import Cells, Estimates
+
+
+class Prediction(Protocol):
+    """A batch of count matrices, each beside its own means and variances."""
+
+    @property
+    def counts(self) -> CountBatch: ...
+
+    @property
+    def deviances(self) -> np.ndarray:
+        """Each row's: (member, doc)."""
+
+    def all_cells(self) -> Iterator[Cells]: ...
+
+    def variances(self, block: Cells) -> np.ndarray: ...
+
+    def dispersions(self, block: Cells) -> np.ndarray:
+        """For counts, those of a negative binomial with these means and variances."""
+
+    def select(self, rows: np.ndarray, columns: np.ndarray) -> Self:
+        """Some of the first member."""
+
+
+@dataclass(frozen=True, eq=False)
+class FactorPrediction:
+    """By topics and a family. Member i of `counts` goes with member i of `estimates`."""
+
+    counts: CountBatch
+    estimates: Estimates
+    family: Family
+
+    @cached_property
+    def deviances(self) -> np.ndarray:
+        return self.family.deviances(self.counts, self.estimates)
+
+    def all_cells(self) -> Iterator[Cells]:
+        return self.estimates.all_cells(self.counts)
+
+    def variances(self, block: Cells) -> np.ndarray:
+        return self.family.variance(block.rates, self.dispersions(block))
+
+    def dispersions(self, block: Cells) -> np.ndarray:
+        return self.estimates.dispersions(block)
+
+    def select(self, rows: np.ndarray, columns: np.ndarray) -> Self:
+        counts = CountBatch.of(self.counts.view()[rows][:, columns])
+        return replace(self, counts=counts, estimates=self.estimates.select(rows, columns))
+
+    def log_likelihoods(self) -> np.ndarray:
+        return self.family.log_likelihoods(self.counts, self.estimates)
+
+
+class Moments(NamedTuple):
+    """The counts' mean and variance under a user's model, and the values of its sites."""
+
+    sites: dict[str, np.ndarray]
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @property
+    def dispersion(self) -> np.ndarray:
+        return (self.variance - self.mean) / np.maximum(self.mean, 1e-100) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class MomentPrediction:
+    """By dense means and variances."""
+
+    dense: np.ndarray
+    moments: Sequence[Moments]
+
+    @cached_property
+    def counts(self) -> CountBatch:
+        return CountBatch.join([CountBatch.of(sparse.csr_array(matrix)) for matrix in self.dense])
+
+    @cached_property
+    def deviances(self) -> np.ndarray:
+        """Twice each row's KL divergence from its mean, whatever the model's noise."""
+        return 2 * special.kl_div(self.dense, [one.mean for one in self.moments]).sum(axis=2)
+
+    def all_cells(self) -> Iterator[Cells]:
+        rows, columns = np.arange(self.dense.shape[1])[:, None], np.arange(self.dense.shape[2])
+        for member, one in enumerate(self.moments):
+            yield Cells(member, rows, columns, self.dense[member].astype(float), one.mean)
+
+    def variances(self, block: Cells) -> np.ndarray:
+        return self.moments[block.member].variance
+
+    def dispersions(self, block: Cells) -> np.ndarray:
+        return np.maximum(self.moments[block.member].dispersion, NegativeBinomial.least_dispersion)
+
+    def select(self, rows: np.ndarray, columns: np.ndarray) -> Self:
+        (sites, mean, variance), part = self.moments[0], np.ix_(rows, columns)
+        return type(self)(self.dense[0][part][None], [Moments(sites, mean[part], variance[part])])

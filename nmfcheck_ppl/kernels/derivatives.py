@@ -1,0 +1,191 @@
+"""The loss, gradient and Hessian of a band of eight rows, one row in each lane.
+
+The other side's entries are gathered into a small panel, so that every loop over it vectorises.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .cell_terms import GAMMA, GAUSSIAN, cell, empty_cell, visits_zeros
+from .compile import kernel
+from .packing import Bands
+from .simd import WIDTH as W
+from .simd import differs, fill, gather, load, maximum, store
+
+CHUNK = 32  # entries of each row in the panel, which should fit the first-level cache
+
+
+@kernel
+def visit_all(
+    table: np.ndarray,
+    other_shapes: np.ndarray,
+    other_folds: np.ndarray,
+    shapes: np.ndarray,
+    folds: np.ndarray,
+    current: np.ndarray,
+    k: int,
+    kind: int,
+    rate_floor: float,
+    scratch: np.ndarray,
+    linear: np.ndarray,
+) -> float:
+    """Add every cell of a band, as if it were empty, to the linear term; return their loss."""
+    n_other, loss = table.shape[1] - 1, 0.0
+    for first in range(0, n_other, CHUNK):
+        size = min(CHUNK, n_other - first)
+        scratch[: size * W] = 0
+        for a in range(0, k, 4):
+            topics = table[a // W].reshape(-1)[first * W + a % W :]
+            c0, c1 = load(current, a * W), load(current, (a + 1) * W)
+            c2, c3 = load(current, (a + 2) * W), load(current, (a + 3) * W)
+            for at in range(0, size * W, W):
+                f0, f1, f2, f3 = _four_at(topics, at)
+                store(scratch, at, load(scratch, at) + c0 * f0 + c1 * f1 + c2 * f2 + c3 * f3)
+        chunk_loss = fill(scratch, 0)
+        for j in range(size):
+            column = np.uintp(first + j)
+            shape = load(shapes, 0) * other_shapes[column]
+            seen = differs(load(folds, 0), other_folds[column])
+            term, slope = empty_cell(kind, maximum(load(scratch, j * W), rate_floor), shape)
+            chunk_loss += term * seen
+            store(scratch, j * W, slope * seen)
+        for a in range(0, k, 4):
+            topics = table[a // W].reshape(-1)[first * W + a % W :]
+            s0, s1, s2, s3 = _zero_four(scratch)
+            for at in range(0, size * W, W):
+                slope, (f0, f1, f2, f3) = load(scratch, at), _four_at(topics, at)
+                s0, s1, s2, s3 = s0 + slope * f0, s1 + slope * f1, s2 + slope * f2, s3 + slope * f3
+            _store_four((s0, s1, s2, s3), linear, a * W)
+        loss += _sum_of_lanes(chunk_loss, scratch)
+    return loss
+
+
+@kernel
+def visit_stored(
+    bands: Bands,
+    span: tuple[int, int],
+    table: np.ndarray,
+    other_shapes: np.ndarray,
+    shapes: np.ndarray,
+    current: np.ndarray,
+    k: int,
+    kind: int,
+    em: bool,
+    rate_floor: float,
+    scratch: np.ndarray,
+    gradient: np.ndarray,
+    hessian: np.ndarray,
+) -> float:
+    """Add what a band's counts give to its gradient and Hessian, and return their loss.
+
+    Each entry of the panel holds the other side's topics, then the cell's slope and its weight.
+    """
+    padded = len(table) * W
+    stride = (padded + 2) * W
+    length = (span[1] - span[0]) // W
+    loss = 0.0
+    for first in range(0, length, CHUNK):
+        size, start = min(CHUNK, length - first), span[0] + first * W
+        for block in range(len(table)):
+            topics = table[block]
+            for j in range(size):
+                gather(topics, bands.indices, start + j * W, scratch, j * stride + block * W * W)
+        for j in range(size * visits_zeros(kind)):  # shapes wait where the weights will go
+            for lane in range(W):
+                column = min(bands.indices[np.uintp(start + j * W + lane)], len(other_shapes) - 1)
+                scratch[np.uintp((j + 1) * stride - W + lane)] = other_shapes[np.uintp(column)]
+        _add_rates(scratch, size * stride, stride, current, k)
+        chunk_loss = fill(scratch, 0)
+        for j in range(size):
+            position = j * stride + padded * W
+            x = load(bands.values, start + j * W)
+            rate = maximum(load(scratch, position), rate_floor)
+            term, slope, weight = cell(kind, x, rate, load(shapes, 0) * load(scratch, position + W))
+            chunk_loss += term * differs(x, 0) if kind == GAMMA else term  # padding is no cell
+            store(scratch, position, slope)
+            store(scratch, position + W, weight)
+        _add_gradient(scratch, size * stride, stride, k, gradient)
+        if not em and kind != GAUSSIAN:
+            _add_hessian(scratch, size * stride, stride, k, hessian)
+        loss += _sum_of_lanes(chunk_loss, scratch)
+    return loss
+
+
+@kernel
+def _sum_of_lanes(lanes: Any, scratch: np.ndarray) -> float:
+    store(scratch, 0, lanes)
+    total = 0.0
+    for lane in range(W):
+        total += scratch[lane]
+    return total
+
+
+@kernel
+def _four_at(array: np.ndarray, at: int) -> Any:
+    return (
+        array[np.uintp(at)],
+        array[np.uintp(at + 1)],
+        array[np.uintp(at + 2)],
+        array[np.uintp(at + 3)],
+    )
+
+
+@kernel
+def _add_rates(panel: np.ndarray, end: int, stride: int, current: np.ndarray, k: int) -> None:
+    """Put each entry's rate where its slope will go. Padding is zero, so topics go in fours."""
+    for a in range(0, k * W, 4 * W):
+        c0, c1 = load(current, a), load(current, a + W)
+        c2, c3 = load(current, a + 2 * W), load(current, a + 3 * W)
+        for at in range(0, end, stride):
+            rate = c0 * load(panel, at + a) + c1 * load(panel, at + a + W)
+            rate += c2 * load(panel, at + a + 2 * W) + c3 * load(panel, at + a + 3 * W)
+            if a:
+                rate += load(panel, at + stride - 2 * W)
+            store(panel, at + stride - 2 * W, rate)
+
+
+@kernel
+def _add_gradient(panel: np.ndarray, end: int, stride: int, k: int, gradient: np.ndarray) -> None:
+    for a in range(0, k * W, 4 * W):
+        sums = _zero_four(panel)
+        for at in range(0, end, stride):
+            sums = _add_four(sums, load(panel, at + stride - 2 * W), panel, at + a)
+        _store_four(sums, gradient, a)
+
+
+@kernel
+def _add_hessian(panel: np.ndarray, end: int, stride: int, k: int, hessian: np.ndarray) -> None:
+    """The lower triangle, in tiles of 2 x 4 that stay in registers."""
+    padded = stride // W - 2
+    for a in range(0, k * W, 2 * W):
+        for b in range(0, a + W, 4 * W):
+            upper = lower = _zero_four(panel)
+            for at in range(0, end, stride):
+                weight = load(panel, at + stride - W)
+                upper = _add_four(upper, weight * load(panel, at + a), panel, at + b)
+                lower = _add_four(lower, weight * load(panel, at + a + W), panel, at + b)
+            _store_four(upper, hessian, a * padded + b)
+            _store_four(lower, hessian, (a + W) * padded + b)
+
+
+@kernel
+def _zero_four(like: np.ndarray) -> Any:
+    zero = fill(like, 0)
+    return zero, zero, zero, zero
+
+
+@kernel
+def _add_four(sums: Any, scale: Any, array: np.ndarray, at: int) -> Any:
+    return (
+        sums[0] + scale * load(array, at),
+        sums[1] + scale * load(array, at + W),
+        sums[2] + scale * load(array, at + 2 * W),
+        sums[3] + scale * load(array, at + 3 * W),
+    )
+
+
+@kernel
+def _store_four(sums: Any, totals: np.ndarray, at: int) -> None:
+    for j in range(4):
+        store(totals, at + j * W, load(totals, at + j * W) + sums[j])

@@ -1,0 +1,1 @@
+"""Parameters as arrays, their priors, and the counts that they describe."""

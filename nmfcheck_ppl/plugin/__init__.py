@@ -1,1 +1,0 @@
-"""A user's own NumPyro model, through the same bootstrap and predictive checks."""

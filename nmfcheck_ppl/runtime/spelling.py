@@ -1,0 +1,38 @@
+"""Messages name options and calls through this module, so each interface can use its own words."""
+
+import json
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+
+class Call(NamedTuple):
+    """A public function on the counts with this k or, with no k, on the result."""
+
+    function: str
+    k: Any
+    options: Mapping[str, Any] = {}  # a value of ... is one that the user must fill in
+
+
+class Spelling:
+    """Python's. The command line has a subclass."""
+
+    def option(self, name: str, value: Any) -> str:
+        if value is None:
+            return name
+        if isinstance(value, str):
+            return f"{name}={json.dumps(value, ensure_ascii=False)}"
+        return f"{name}={'...' if value is ... else value}"
+
+    def call(self, call: Call) -> str:
+        options = (Spelling.option(self, *pair) for pair in call.options.items())
+        first = "idata" if call.k is None else f"X, {call.k}"
+        return f"nc.{call.function}({', '.join([first, *options])})"
+
+
+SPELLING = ContextVar("spelling", default=Spelling())  # noqa: B039  (it has no state)
+
+
+def option(name: str, value: Any = None) -> str:
+    """An argument's name, with the value to give it if there is one."""
+    return SPELLING.get().option(name, value)

@@ -1,0 +1,1 @@
+"""Statistics of a prediction, for the bootstrap and the predictive checks alike."""
