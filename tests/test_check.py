@@ -11,6 +11,8 @@ import pytest
 
 import nmfcheck_ppl as nc
 from nmfcheck_ppl import workflow
+from nmfcheck_ppl.checks.bootstrap import procedure
+from nmfcheck_ppl.models import factor_model
 from nmfcheck_ppl.results.inference_data import groups_of
 
 from . import toys
@@ -67,8 +69,8 @@ def test_counts_in_the_millions_keep_all_but_the_step_that_cannot_run(tmp_path):
     ("step", "lost"),
     [
         ("group_test", {"group_test"}),
-        ("posterior_groups", {"posterior", "predictive", "mimno_blei"}),
-        ("predictive_groups", {"predictive"}),
+        ("factor_posterior", {"posterior", "predictive", "mimno_blei"}),
+        ("add_predictive_groups", {"predictive"}),
         ("mimno_blei_groups", {"mimno_blei"}),
     ],
 )
@@ -78,7 +80,7 @@ def test_any_failure_after_the_bootstrap_loses_only_what_needs_it(
     def fail(*_, **__):
         raise MemoryError("no\0room")
 
-    monkeypatch.setattr(workflow, step, fail)
+    monkeypatch.setattr(factor_model if step == "factor_posterior" else workflow, step, fail)
     with pytest.warns(UserWarning, match="is left out"):
         idata = nc.check(toys.counts(12, 9), 2, group_by=np.arange(12) % 2, **QUICK)
     nc.save_result(idata, tmp_path / "result.nc")
@@ -88,6 +90,15 @@ def test_any_failure_after_the_bootstrap_loses_only_what_needs_it(
     assert "MemoryError: no room" in " ".join(nc.summary(loaded).split())
     if step == "mimno_blei_groups":
         assert "left out" not in nc.summary(nc.mimno_blei(toys.counts(12, 9), loaded, seed=0))
+
+
+@pytest.mark.parametrize("step", ["effect", "item_group", "symptoms"])
+def test_a_failure_in_reading_the_replicates_keeps_the_verdict(step, monkeypatch, tmp_path):
+    monkeypatch.setattr(procedure, step, lambda *_, **__: 1 / 0)
+    with pytest.warns(UserWarning, match="is left out"):
+        idata = nc.bootstrap(toys.counts(size=1), 3, n_outer=39, seed=0)
+    assert "The model is rejected" in nc.summary(idata)
+    nc.report(idata, tmp_path / "report.html")
 
 
 def test_too_few_replicates_give_no_verdict():

@@ -7,12 +7,14 @@ from scipy import sparse, stats
 
 import nmfcheck_ppl as nc
 from benchmarks import cases
-from nmfcheck_ppl.checks.bootstrap.outcome import outcome
-from nmfcheck_ppl.fits.fitted_topics import prepare
+from nmfcheck_ppl.checks.predictive.posterior_checks import predictive_group
+from nmfcheck_ppl.checks.predictive.unseen_block import HELD_OUT
 from nmfcheck_ppl.kernels.batch import CountBatch
 from nmfcheck_ppl.kernels.token_tables import deal_tokens
+from nmfcheck_ppl.posterior import gibbs
 from nmfcheck_ppl.reporting.bayesian_findings import bayesian_findings
 from nmfcheck_ppl.results.inference_data import groups_of
+from nmfcheck_ppl.statistics.dispersion import DISPERSION
 
 from . import toys
 
@@ -106,14 +108,18 @@ def test_dealt_tokens_are_hypergeometric(scale):
     assert tables[:, 0, 1].std() == pytest.approx(exact.std(), rel=0.08)
 
 
-def test_the_held_out_posterior_does_not_see_its_block():
-    def without_a_block(counts):
-        topics = prepare(counts, 2, seed=0, progress=False)
-        return _without_a_block(topics, nc.Prior(), np.random.default_rng(0))
+def test_the_held_out_posterior_does_not_see_its_block(monkeypatch):
+    counts, targets = np.random.default_rng(0).poisson(5, (9, 12)), []
+    cost = gibbs.sweep_cost
 
-    counts = np.random.default_rng(0).poisson(5, (9, 12))
-    target = without_a_block(counts)
-    other = without_a_block(counts + 100 * np.outer(*target.held_out))
+    def held_out_target(counts):
+        idata = nc.sample_posterior(counts, 2, sampler="gibbs", chains=1, draws=4, seed=0)
+        nc.predictive_checks(counts, idata, n_replicates=2, seed=0)
+        return targets[-1]
+
+    monkeypatch.setattr(gibbs, "sweep_cost", lambda target: targets.append(target) or cost(target))
+    target = held_out_target(counts)
+    other = held_out_target(counts + 100 * np.outer(*target.held_out))
     assert (target.matrix != other.matrix).nnz == 0
     np.testing.assert_array_equal(target.prior.loadings, other.prior.loadings)
     np.testing.assert_array_equal(target.prior.factors, other.prior.factors)
@@ -140,18 +146,18 @@ def test_bad_input_is_named(sampled):
 
 
 @pytest.mark.parametrize(
-    ("name", "z", "p_value"),
+    ("statistic", "z", "p_value"),
     [
-        ("dispersion", 3, 0.01),
-        ("dispersion", -1, 2 * stats.norm.sf(1)),
-        ("held_out_dispersion", -6, 1),
-        ("held_out_dispersion", 1, 2 * stats.norm.sf(1)),
+        (DISPERSION, 3, 0.01),
+        (DISPERSION, -1, 2 * stats.norm.sf(1)),
+        (HELD_OUT, -6, 1),
+        (HELD_OUT, 1, 2 * stats.norm.sf(1)),
     ],
 )
-def test_a_p_value_is_the_data_s_rank_among_the_replicates(name, z, p_value):
+def test_a_p_value_is_the_data_s_rank_among_the_replicates(statistic, z, p_value):
     counts = CountBatch.of(sparse.csr_array(6000 * np.eye(100)))
     normal = stats.norm.ppf((np.arange(199) + 0.5) / 199)
-    result = outcome({name: np.array([np.full(199, z), normal])}, {}, counts, 0.05, 0)
+    result = predictive_group([statistic], [np.array([np.full(199, z), normal])], counts)
     assert result["p_value"].item() == pytest.approx(p_value, abs=0.015)
 
 

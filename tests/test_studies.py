@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import nmfcheck_ppl as nc
 from benchmarks import (
+    cases,
     choose_k,
     diagnosis,
+    edges,
     families,
     fixed_topics,
     groups,
@@ -19,17 +22,29 @@ from benchmarks import (
     study,
 )
 
+from . import toys
+
 
 def trials(module, cell, n):
     return pd.DataFrame([module.trial(cell, index, None) for index in range(n)])
 
 
-@pytest.mark.parametrize("cell", ["poisson/10x16", "multinomial/31x20", "poisson/100x200"])
-def test_level(cell):
-    runs = trials(level, cell, 20)
-    assert (runs["dispersion_p_value"] <= 0.05).sum() <= 5
-    assert runs["dispersion_p_value"].notna().all() and runs["unconverged"].sum() == 0
-    assert abs(runs["dispersion_z"].mean()) < 0.8 and runs["dispersion_z"].std() < 1.6
+def test_level():
+    """A true rate of 5% fails once in 700, and one of 20% passes once in 190."""
+    rejected = []
+    for index in range(140):
+        rng, family = cases.generator("quick level", index), ("poisson", "multinomial")[index % 2]
+        rates = toys.rates(20, 30, 2, length=(30, 1000)[index // 2 % 2], seed=index)
+        counts = cases.true_counts(cases.Truth(rates, np.eye(30)), rng, family)
+        k = (2, 5)[index // 4 % 2]
+        test = nc.bootstrap(counts, k, family=family, n_outer=39, seed=index)["bootstrap"]
+        rejected.append(not test["p_value"][0] > 0.05)
+    assert 1 <= sum(rejected) <= 16
+
+
+def test_the_studies_of_the_level_run():
+    assert abs(level.trial("poisson/10x16", 0, None)["dispersion_z"]) < 3.5
+    assert edges.trial("poisson/80x120", 0, None, "quick")["supported"] == 3
 
 
 @pytest.mark.parametrize("cell", power.TARGETS)

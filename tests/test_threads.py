@@ -58,8 +58,8 @@ def test_the_loops_over_cells_stop_too():
     stack = CountBatch.of(nc.Counts(X).matrix)
     estimates = Estimates.of(np.ones((1, 40, 1)), np.ones((1, 30, 1)))
     loops = [
-        lambda: list(stack.all_cells(*estimates[:2])),
-        lambda: list(stack.nonzero_cells(*estimates[:2])),
+        lambda: list(estimates.all_cells(stack)),
+        lambda: list(estimates.nonzero_cells(stack)),
         lambda: nc.NegativeBinomial().simulate(np.random.default_rng(0), estimates),
     ]
     for loop in loops:

@@ -4,8 +4,6 @@ from enum import StrEnum
 
 import xarray as xr
 
-from .bootstrap.pvalues import smallest_p_value
-
 # Causes are looked for wherever this level rejects, so a result can be read at it later.
 USUAL_LEVEL = 0.05
 
@@ -21,6 +19,10 @@ def decide(p_value: float, floor: float, alpha: float) -> Decision:
     if floor <= alpha and p_value <= alpha:
         return Decision.REJECTED
     return Decision.PASSES if floor <= alpha < p_value else Decision.NO_VERDICT
+
+
+def smallest_p_value(method: str, n_outer: int) -> float:
+    return {"bias_corrected": 2, "prepivot": 1, "seto2017": 0}[method] / (n_outer + 1)
 
 
 def floor_of(test: xr.Dataset) -> float:

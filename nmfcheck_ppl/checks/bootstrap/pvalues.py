@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..decision import smallest_p_value
+
 LastStep = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -77,10 +79,6 @@ def _beyond(value: np.ndarray, null: np.ndarray) -> np.ndarray:
     value = np.asarray(value)[..., None]
     slack = 1e-12 * np.abs(value)
     return np.stack([null >= value - slack, null <= value + slack]).sum(axis=-1)
-
-
-def smallest_p_value(method: str, n_outer: int) -> float:
-    return {"bias_corrected": 2, "prepivot": 1, "seto2017": 0}[method] / (n_outer + 1)
 
 
 def monte_carlo_error(

@@ -10,19 +10,36 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 import xarray as xr
+from numpyro.infer.util import log_density
 from scipy import optimize, stats
 
 import nmfcheck_ppl as nc
-from benchmarks import cases
-from benchmarks.plugin_level import DEPTH, KWARGS, true_rates, with_offset
-from nmfcheck_ppl.checks import predictive
+from benchmarks import cases, user_models
+from nmfcheck_ppl import workflow
+from nmfcheck_ppl.models.choice import ModelChoice
+from nmfcheck_ppl.models.user_model import UserModel, UserReplicator
+from nmfcheck_ppl.models.user_program import Program
 from nmfcheck_ppl.reporting.bayesian_findings import bayesian_findings
 from nmfcheck_ppl.results.inference_data import groups_of, with_groups
 
-RATES = true_rates(np.random.default_rng(0))
+DEPTH, RNG = np.linspace(0.5, 4, 30), np.random.default_rng(0)
+KWARGS = {"depth": DEPTH, "n_terms": 20, "k": 3}
+
+
+def with_offset(depth, n_terms, k):
+    loadings = numpyro.sample("loadings", dist.Gamma(1.0, 1.0).expand([len(depth), k]).to_event(2))
+    factors = numpyro.sample("factors", dist.Gamma(1.0, 1.0).expand([n_terms, k]).to_event(2))
+    numpyro.sample("counts", dist.Poisson(depth[:, None] * (loadings @ factors.T)))
+
+
+def fitted(counts, model, kwargs=None):
+    return ModelChoice(model=model, model_kwargs=kwargs).fitted(counts, 0, False)
+
+
+RATES = DEPTH[:, None] * (RNG.gamma(1, 1, (30, 3)) @ RNG.gamma(1, 1, (3, 20)))
 X = np.random.default_rng(1).poisson(RATES)
 OFFSET = {"model": with_offset, "model_kwargs": KWARGS, "seed": 0}
-FIT = {"tol": 0.01, "seed": 0, "progress": False}
+QUICK = {"n_outer": 39, "chains": 1, "draws": 20, "warmup": 100, "seed": 0}
 SMALL = np.random.default_rng(2).poisson([2, 5, 20], (12, 3))
 
 
@@ -50,7 +67,7 @@ def test_the_mode_is_as_good_as_scipys():
         likelihood = stats.poisson.logpmf(X, DEPTH[:, None] * (loadings @ factors.T)).sum()
         return np.exp(logs).sum() - logs.sum() - likelihood
 
-    vector = fit_own_model(X, with_offset, KWARGS, **FIT).vector
+    vector = fitted(X, with_offset, KWARGS).replicator.vector
     assert potential(vector) - optimize.minimize(potential, vector, method="L-BFGS-B").fun < 0.01
 
 
@@ -85,7 +102,7 @@ def test_it_compiles_once_and_notices_changed_arguments():
 def test_a_result_does_not_depend_on_the_batches_and_the_model_can_travel():
     few, many = (nc.bootstrap(X, n_outer=n, **OFFSET)["bootstrap"]["outer"] for n in (3, 10))
     np.testing.assert_allclose(few, many[:, :3], atol=1e-6)
-    own = fit_own_model(X, with_offset, KWARGS, **FIT)
+    own = fitted(X, with_offset, KWARGS).replicator
     assert pickle.loads(pickle.dumps(own)).program == own.program
 
 
@@ -99,6 +116,7 @@ def test_init_statistics_and_a_users_idata(tmp_path):
     nc.save_result(result, tmp_path / "result.nc")
     groups = groups_of(nc.load_result(tmp_path / "result.nc"))
     xr.testing.assert_identical(groups["posterior"], theirs)
+    assert groups["mode"]["factors"].dims == ("term", "topic")
     assert groups["bootstrap"]["observed"].sel(statistic="top") == groups["mode"]["factors"].max()
     assert list(groups_of(idata)) == ["posterior"]
 
@@ -116,9 +134,9 @@ def test_init_statistics_and_a_users_idata(tmp_path):
 def test_replicates_have_the_sites_mean_and_variance(law):
     """Fails by chance about once in 2,000 seeds."""
     counts = np.random.default_rng(4).multinomial(30, [0.1, 0.3, 0.6], 12)
-    own = fit_own_model(counts, by_term(law), **FIT)
+    own = fitted(counts, by_term(law)).replicator
     draws = own.simulate(np.random.default_rng(0).spawn(300), own.estimate(300)).reshape(-1, 3)
-    expected = law(own.to_dataset()["rates"].values)
+    expected = law(own.program.moments(own.vector).sites["rates"])
     assert (abs(draws.mean(axis=0) - expected.mean) < 4 * np.sqrt(expected.variance / 3600)).all()
     np.testing.assert_allclose(draws.var(axis=0), expected.variance, 0.17)
 
@@ -134,13 +152,13 @@ def test_replicates_have_the_sites_mean_and_variance(law):
 def test_a_law_with_totals_runs_on_a_second_data_set(law):
     for counts in (SMALL, SMALL[::-1] + 1):
         totals = counts.sum(axis=1)
-        own = fit_own_model(counts, by_term(partial(law, totals)), **FIT)
+        own = fitted(counts, by_term(partial(law, totals))).replicator
         replicates = own.simulate(np.random.default_rng(0).spawn(2), own.estimate(2))
         assert (replicates.sum(axis=2) == totals).all()
 
 
 def test_a_failing_predictive_check_leaves_the_bootstrap_and_the_posterior(monkeypatch):
-    monkeypatch.setattr(predictive, "measure_pairs", lambda *_: 1 / 0)
+    monkeypatch.setattr(workflow, "add_predictive_groups", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="'predictive' could not run.*ZeroDivisionError"):
         idata = nc.check(SMALL, model=BY_TERM, n_outer=4, chains=1, draws=4, warmup=150, seed=0)
     assert {"bootstrap", "posterior", "left_out"} <= groups_of(idata).keys()
@@ -148,16 +166,99 @@ def test_a_failing_predictive_check_leaves_the_bootstrap_and_the_posterior(monke
 
 def test_posterior_and_predictive_checks():
     """The posterior is a known Gamma. Fails by chance about once in 2,000 seeds."""
-    own = fit_own_model(SMALL, BY_TERM, **FIT)
-    run = {"seed": 0, "progress": False}
-    groups, vectors = own_posterior_groups(own, chains=2, draws=300, warmup=150, **run)
-    groups |= own_predictive_groups(own, vectors, None, 0.05, **run)
+    idata = nc.sample_posterior(SMALL, model=BY_TERM, chains=2, draws=300, warmup=150, seed=0)
+    with pytest.raises(ValueError, match="Pass the model="):
+        nc.predictive_checks(SMALL, idata)
+    with pytest.raises(ValueError, match="product of `loadings` and `factors`"):
+        nc.mimno_blei(SMALL, idata)
+    groups = groups_of(nc.predictive_checks(SMALL, idata, model=BY_TERM, seed=0))
+    assert "held_out_dispersion" in groups["predictive"].indexes["statistic"]
     exact, rates = stats.gamma(2 + SMALL.sum(axis=0), scale=1 / 12.1), groups["posterior"]["rates"]
     assert (abs(rates.mean(("chain", "draw")) - exact.mean()) < 0.25 * exact.std()).all()
     expected = stats.poisson.logpmf(SMALL, rates.values[1, 7]).ravel()
     np.testing.assert_allclose(groups["log_likelihood"]["counts"][1, 7], expected)
     findings = bayesian_findings(groups)
     assert not findings.mixing.is_poor and (findings.predictive["z"].abs().dropna() < 4).all()
+
+
+def test_a_model_with_topics_gets_every_check_and_the_counts_labels(tmp_path):
+    matrix = user_models.draw("poisson", "missing topic", np.random.default_rng(0))
+    counts = nc.Counts(
+        matrix, docs=[f"d{i}" for i in range(40)], metadata={"half": np.arange(40) % 2}
+    )
+    idata = nc.check(counts, model=user_models.poisson, group_by="half", **QUICK)
+    nc.save_result(idata, tmp_path / "result.nc")
+    loaded = nc.load_result(tmp_path / "result.nc")
+    groups = groups_of(loaded)
+    assert groups.keys() >= {"fit", "misfit", "group_test", "held_out", "mimno_blei"}
+    assert "left_out" not in groups
+    assert groups["posterior"]["loadings"].dims == ("chain", "draw", "samples", "topics")
+    assert groups["mode"].indexes["samples"].equals(counts.docs)
+    assert groups["predictive"]["z"].sel(statistic="held_out_dispersion") > 4
+    text = nc.summary(loaded)
+    assert "All 3 topics" in text and "too few topics" in text and "one more topic" in text
+    assert nc.mimno_blei(counts, loaded, seed=0)["mimno_blei"]["mi"].equals(
+        groups["mimno_blei"]["mi"]
+    )
+    nc.report(loaded, tmp_path / "report.html")
+
+
+def test_offsets_are_folded_into_the_topics():
+    groups = groups_of(nc.bootstrap(X, n_outer=4, **OFFSET))
+    mode, fit = groups["mode"], groups["fit"]
+    expected = DEPTH[:, None] * mode["loadings"].values @ mode["factors"].values.T
+    np.testing.assert_allclose(fit["loadings"].values @ fit["factors"].values.T, expected)
+
+
+def test_a_negative_binomial_with_excess_zeros_is_told_so():
+    counts = user_models.draw("negative_binomial", "zeros", np.random.default_rng(0))
+    idata = nc.bootstrap(counts, model=user_models.negative_binomial, n_outer=39, seed=0)
+    assert idata["bootstrap"]["statistic"].values[0] == "lower_tail"
+    assert "Likely cause: excess zeros" in nc.summary(idata)
+
+
+@pytest.mark.parametrize(
+    ("law", "statistic"),
+    [
+        (lambda rates: dist.NegativeBinomial2(rates, 3.0), "dispersion"),
+        (lambda rates: dist.NegativeBinomial2(rates, rates[0]), "lower_tail"),
+        (lambda rates: dist.Binomial(50, rates / (1 + rates)), "dispersion"),
+    ],
+    ids=["a given size", "a fitted size", "binomial"],
+)
+def test_the_verdict_s_statistic_suits_the_noise(law, statistic):
+    program = Program.checked(by_term(law), None, "counts", SMALL.shape)
+    model = UserModel(nc.Counts(SMALL), UserReplicator(program, np.zeros(3), np.ones(3), 0.01))
+    assert model.verdict_statistic.name == statistic
+
+
+def test_a_check_that_cannot_run_says_what_it_lacked():
+    model = by_term(lambda rates: dist.Multinomial(SMALL.sum(axis=1), rates / rates.sum()))
+    idata = nc.check(SMALL, model=model, group_by=np.arange(12) % 2, **QUICK)
+    reasons = groups_of(idata)["left_out"]["reason"].to_series()
+    assert set(reasons.index) == {"topics", "group_test", "held_out", "mimno_blei"}
+    assert "`loadings`" in reasons["mimno_blei"] and "MultinomialProbs ties" in reasons["held_out"]
+    assert "could not run" in nc.summary(idata)
+
+
+def test_a_model_without_topics_gets_a_cause():
+    def independence():
+        rows = numpyro.sample("rows", dist.Exponential(0.01).expand([40, 1]).to_event(2))
+        columns = numpyro.sample("columns", dist.Exponential().expand([30]).to_event(1))
+        numpyro.sample("counts", dist.Poisson(rows * columns))
+
+    counts = user_models.draw("poisson", "none", np.random.default_rng(0))
+    text = nc.summary(nc.bootstrap(counts, model=independence, n_outer=39, seed=0))
+    assert "Likely cause: missing structure" in text
+
+
+def test_hidden_cells_do_not_reach_the_density():
+    program, seen = fitted(SMALL, BY_TERM).program, np.random.default_rng(0).random((12, 3)) < 0.7
+    rates = np.array([2.0, 5.0, 20.0])
+    with jax.enable_x64(True):
+        density = log_density(program, (SMALL + 99 * ~seen, seen), {}, {"rates": rates})[0]
+    prior = stats.gamma.logpdf(rates, 2, scale=10).sum()
+    assert density == pytest.approx(stats.poisson.logpmf(SMALL, rates)[seen].sum() + prior)
 
 
 def observe(rate, law=dist.Poisson):

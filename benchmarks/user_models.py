@@ -1,0 +1,79 @@
+"""Models written by hand in NumPyro, beside the built-in families on the same counts."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+import nmfcheck_ppl as nc
+from nmfcheck_ppl.reporting.verdict import verdict
+
+from . import cases, study
+
+N_DOCS, N_TERMS, K, LENGTH, SIZE = 40, 30, 3, 1000, 20
+FAULTS = ("none", "zeros", "bad documents", "missing topic")
+SIZES = {f"{family}/{fault}": 30 for family in ("poisson", "negative_binomial") for fault in FAULTS}
+SIZES["negative_binomial/none"] = 200  # the first 30 are paired, and all measure the level
+
+
+def rates() -> Any:
+    with numpyro.plate("topics", K):
+        with numpyro.plate("samples", N_DOCS):
+            loadings = numpyro.sample("loadings", dist.Exponential(K / LENGTH))
+        with numpyro.plate("genes", N_TERMS):
+            factors = numpyro.sample("factors", dist.Exponential(N_TERMS))
+    return loadings @ factors.T
+
+
+def poisson() -> None:
+    numpyro.sample("counts", dist.Poisson(rates()))
+
+
+def negative_binomial() -> None:
+    size = numpyro.sample("size", dist.LogNormal(2.0, 2.0))
+    numpyro.sample("counts", dist.NegativeBinomial2(rates(), size))
+
+
+MODELS = {"poisson": poisson, "negative_binomial": negative_binomial}
+
+
+def draw(family: str, fault: str, rng: np.random.Generator) -> np.ndarray:
+    rank = K + (fault == "missing topic")
+    means = LENGTH * rng.dirichlet([0.5] * rank, N_DOCS) @ rng.dirichlet([1] * N_TERMS, rank)
+    if fault == "bad documents":
+        means[:3] *= rng.standard_exponential((3, N_TERMS))
+    counts = rng.poisson(means) if family == "poisson" else cases.negative_binomial(means, SIZE, rng)
+    return cases.zero_inflated(counts, 0.15 * (fault == "zeros"), rng)
+
+
+def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
+    family, fault = cell.split("/")
+    counts, row = draw(family, fault, cases.generator("user models", cell, index)), {}
+    for name, model in (("ours", {"k": K, "family": family}), ("user", {"model": MODELS[family]})):
+        found = verdict(nc.bootstrap(counts, n_outer=79, seed=index, progress=False, **model))
+        row[f"{name} rejected"] = found.rejected
+        row[f"{name} cause"] = found.causes[0]["name"] if found.causes else ""
+    return row
+
+
+def main() -> None:
+    runs = study.run("user_models", trial, SIZES, study.arguments(__doc__))
+    outcomes = runs.astype(str)
+    runs["same verdict"] = outcomes["ours rejected"] == outcomes["user rejected"]
+    runs["and first cause"] = runs["same verdict"] & (runs["ours cause"] == runs["user cause"])
+    shown = ["ours rejected", "user rejected", "same verdict", "and first cause"]
+    paired = runs[runs["index"] < 30].groupby("cell", sort=False)
+    table = paired[shown].sum().assign(runs=paired.size(), cause=paired["user cause"].agg(_usual))
+    study.show("Paired runs", table)
+    level = runs.loc[runs["cell"] == "negative_binomial/none", "user rejected"]
+    print(f"\nThe user's negative binomial: {level.value_counts(dropna=False).to_dict()}")
+
+
+def _usual(causes: Any) -> str:
+    return causes.mode().iloc[0]
+
+
+if __name__ == "__main__":
+    main()
