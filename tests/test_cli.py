@@ -1,5 +1,6 @@
 import inspect
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -11,7 +12,9 @@ import pytest
 
 import nmfcheck_ppl as nc
 from nmfcheck_ppl.cli import main
+from nmfcheck_ppl.cli.flags import Flags
 from nmfcheck_ppl.cli.parser import READING, parse
+from nmfcheck_ppl.runtime.spelling import Call, Spelling, option
 
 QUICK = "--n-outer 39 --no-posterior --seed 0"
 TERMS = [f"t{i}" for i in range(10)]
@@ -93,7 +96,8 @@ def test_json_has_null_for_what_is_withheld(run, table):
         f"check counts.csv -k 2 --family negative_binomial {groups} --json --quiet {QUICK}"
     )
     facts = strict_json(output.out)
-    p_values = {row["statistic"]: row["p_value"] for row in facts["table"]}
+    tests = [row for row in facts["table"] if row["check"] in ("bootstrap", "groups")]
+    p_values = {row["statistic"]: row["p_value"] for row in tests}
     assert p_values["dispersion"] is None and 0 < p_values["half"] <= 1
     assert facts["p_value"] == p_values["lower_tail"] and "rows" in facts["orientation"]
     assert output.err == "" and files() == ["counts.csv"]
@@ -123,13 +127,24 @@ def test_fixed_factors_are_matched_by_label(factors, run):
     )
 
 
+@pytest.mark.filterwarnings("default:The grid is too short")
 def test_select_k(run):
     output = run("select-k counts.csv -k 1-2,4 --no-test --seed 0 --out k.csv")
     saved = pd.read_csv("k.csv", index_col="k")
     assert saved.index.tolist() == [1, 2, 4] and saved["orientation"][1] in output.out
     assert f"Recommended: k = {saved['recommended'].idxmax()}" in output.out
-    facts = strict_json(run("select-k counts.csv -k 2 --n-outer 9 --json").out)
+    output = run("select-k counts.csv -k 2 --n-outer 9 --json")
+    facts = strict_json(output.out)
     assert facts["recommended"] == 2 and facts["table"][0]["z"] > 3
+    assert "warning: The grid is too short" in output.err
+
+
+@pytest.mark.filterwarnings("default:The grid is too short")
+def test_select_k_says_when_the_grid_is_too_short(run):
+    output = run("select-k counts.csv -k 1 --no-test --seed 0 --quiet")
+    note = "The grid is too short: 1 is its largest k"
+    assert output.out.startswith(note) and "Recommended" not in output.out
+    assert output.err.startswith(f"nmfcheck: warning: {note}")
 
 
 def test_demo_checks_the_corpus_and_writes_nothing_unasked(run, table, monkeypatch):
@@ -234,23 +249,71 @@ def test_ctrl_c_is_quiet(run, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("python", "shell"),
+    ("name", "value", "python", "shell"),
     [
-        ('Pass header="yes" or blank=0.', "Pass --header yes or --blank 0."),
-        ("such as donors, set block=.", "such as donors, set --block."),
-        ("nc.select_k(X, [2, 3])", "nmfcheck select-k f.csv -k 2,3 --sep ';'"),
-        (
-            'nc.bootstrap(X, 2, family=nc.NegativeBinomial(by="term"))',
-            "nmfcheck check f.csv -k 2 --sep ';' --family negative_binomial:term --group-by g",
-        ),
-        ("nc.check_groups(X, k, block='b')", None),
-        ("The topics' terms 'a group_by b' and 'sep=' fit the model, k = 2.", None),
-        ("data/n_outer.csv: or n_outer.csv, or give init=.", None),
+        ("header", "yes", 'header="yes"', "--header yes"),
+        ("blank", 0, "blank=0", "--blank 0"),
+        ("metadata_columns", "", 'metadata_columns=""', "--metadata-columns ''"),
+        ("sheet", 'é "1"', r'sheet="é \"1\""', """--sheet 'é "1"'"""),
+        ("sep", ..., "sep=...", "--sep"),
+        ("n_outer", None, "n_outer", "--n-outer"),
+        ("k", None, "k", "-k"),
+        ("init", ..., "init=...", "init=..."),
     ],
 )
-def test_respelling(python, shell):
-    args = parse(["check", "f.csv", "--sep", ";", "--group-by", "g"])
-    assert respell(python, args) == (shell or python)
+def test_options_are_spelled_for_each_interface(name, value, python, shell):
+    assert Spelling().option(name, value) == python
+    assert Flags(parse(["check", "f.csv"])).option(name, value) == shell
+
+
+@pytest.mark.parametrize(
+    ("call", "python", "shell"),
+    [
+        (Call("select_k", [2, 3]), "nc.select_k(X, [2, 3])", "select-k f.csv -k 2,3 --sep ';'"),
+        (
+            Call("bootstrap", 2, {"family": "negative_binomial:term"}),
+            'nc.bootstrap(X, 2, family="negative_binomial:term")',
+            "check f.csv -k 2 --sep ';' --family negative_binomial:term --fixed-factors t.csv",
+        ),
+        (
+            Call("check", 3, {"fixed_factors": ...}),
+            "nc.check(X, 3, fixed_factors=...)",
+            "check f.csv -k 3 --sep ';' --fixed-factors t.csv",
+        ),
+        (Call("bootstrap", 2, {"family": ...}), "nc.bootstrap(X, 2, family=...)", None),
+        (Call("bootstrap", "k"), "nc.bootstrap(X, k)", None),
+        (Call("check_groups", 2, {"block": "b"}), 'nc.check_groups(X, 2, block="b")', None),
+        (Call("misfit", None, {"by": "term"}), 'nc.misfit(idata, by="term")', None),
+    ],
+)
+def test_calls_become_commands_where_there_is_one(call, python, shell):
+    args = parse(["check", "f.csv", "--sep", ";", "--fixed-factors", "t.csv"])
+    assert Spelling().call(call) == Flags(parse(["report", "result.nc"])).call(call) == python
+    assert Flags(args).call(call) == (f"nmfcheck {shell}" if shell else python)
+
+
+def test_labels_are_not_respelled_and_python_gets_its_spelling_back(run):
+    Path("odd.csv").write_text("id,n_outer,sep=\nx,1,-3\ny,4,5\n")
+    error = run("fit odd.csv -k 1", status=1).err
+    assert "term 'sep='" in error and "--family gaussian" in error
+    assert option("n_outer") == "n_outer"
+
+
+@pytest.mark.parametrize(
+    "text", ["id,A,B\nt0,1,\nt1,2,3\n", "t0,1,2\nt1,2,3\n", "id,A,B\nt0,-1,2\n", "id,A,B\nt0,x,2\n"]
+)
+def test_advice_on_fixed_factors_names_only_the_flags_that_reach_them(text, run):
+    Path("topics.csv").write_text(text)
+    error = run("fit counts.csv --fixed-factors topics.csv --quiet", status=1).err
+    assert "topics.csv" in error
+    assert set(re.findall(r"--[\w-]+", error)) == {"--decimal", "--encoding"}
+
+
+def test_the_decimal_mark_reaches_fixed_factors(run):
+    (FACTORS + 1).to_csv("topics.csv", sep=";", decimal=",", float_format="%.3f")
+    line = "fit counts.csv --fixed-factors topics.csv"
+    assert "Pass --decimal . for the first, or --decimal , for" in run(line, status=1).err
+    assert "2 fixed" in run(f"{line} --decimal ,").out
 
 
 def test_a_scheduler_needs_the_extra(run, monkeypatch):

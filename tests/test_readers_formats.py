@@ -62,7 +62,7 @@ def test_npz_with_several_arrays_or_a_pickle(tmp_path):
     path = tmp_path / "arrays.npz"
     np.savez(path, counts=VALUES, objects=VALUES.astype(object))
     assert_holds(read_counts(path, layer="counts"))
-    with pytest.raises(ValueError, match="layer= as one of 'counts', 'objects'"):
+    with pytest.raises(ValueError, match=r"layer=\.\.\. as one of 'counts', 'objects'"):
         read_counts(path)
     with pytest.raises(ValueError, match="pickle"):
         read_counts(path, layer="objects")
@@ -109,7 +109,7 @@ def test_10x_with_several_genomes(tmp_path):
             write_lines(tmp_path / genome / "genes.tsv", [f"id\t{name}" for name in TERMS])
     for path in (tmp_path, tmp_path / "old.h5"):
         assert_holds(read_counts(path, genome="mm10"), 2 * VALUES, DOCS, TERMS)
-        with pytest.raises(ValueError, match="genome= as one of 'hg19', 'mm10'"):
+        with pytest.raises(ValueError, match=r"genome=\.\.\. as one of 'hg19', 'mm10'"):
             read_counts(path)
 
 

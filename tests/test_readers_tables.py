@@ -200,7 +200,7 @@ def test_excel(tmp_path):
         FRAME.T.to_excel(writer, sheet_name="Other")
         pd.Series(["Collected in 2020"]).to_excel(writer, sheet_name="Notes", index=False)
     assert_reads_as(read_counts(path, sheet="Counts"))
-    with pytest.raises(ValueError, match=r"sheet= as one of 'Counts', 'Other'[.]"):
+    with pytest.raises(ValueError, match=r"sheet=\.\.\. as one of 'Counts', 'Other'[.]"):
         read_counts(path)
 
 

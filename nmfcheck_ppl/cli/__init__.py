@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from ..runtime.spelling import SPELLING
+from ..runtime.spelling import spelled
 from .flags import Flags
 from .parser import parse
 
@@ -23,9 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels may be in any script
-    before = SPELLING.set(Flags(args))
     try:
-        with warnings.catch_warnings():
+        with spelled(Flags(args)), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell("warning", message)
             from .commands import run_command  # only now, so that --help does not wait for NumPy
 
@@ -35,6 +34,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     except _USERS_ERRORS as error:
         tell("error", error)
         return 1
-    finally:
-        SPELLING.reset(before)
     return 0

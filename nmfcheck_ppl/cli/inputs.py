@@ -9,6 +9,8 @@ from ..data.counts import Counts
 from ..data.readers.read import read_counts
 from ..fits.fit import Fit
 from ..fits.fitting import family_of
+from ..runtime.spelling import spelled
+from .flags import Flags
 from .parser import READING
 
 
@@ -29,10 +31,15 @@ def fixed_factors_of(args: Namespace) -> Fit | Counts | None:
         return None
     if path.suffix == ".nc":
         return Fit.load(path)
-    return read_counts(
-        path, orientation="terms-by-docs", support="non_negative",
-        **given(args, ["decimal", "encoding"]),
-    )  # fmt: skip
+    options = {"decimal": args.decimal, "encoding": args.encoding}  # the rest describe the counts
+    try:
+        with spelled(Flags(Namespace(**options))):
+            return read_counts(path, orientation="terms-by-docs", support="non_negative", **options)
+    except ValueError as error:
+        raise ValueError(
+            f"{error} (Only --decimal and --encoding apply to this file. For other options, read "
+            "it with nc.read_counts() in Python.)"
+        ) from error
 
 
 def cluster(address: str | None) -> AbstractContextManager[Any]:

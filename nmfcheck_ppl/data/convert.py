@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..runtime.spelling import option
 from .labels import show
 from .limits import check_size
 
@@ -115,8 +116,8 @@ def _nonzeros(column: pd.Series, docs: pd.Index, term: Any) -> tuple[np.ndarray,
             row = is_number.argmin()
             raise ValueError(
                 f"Column {show(term)} is not numeric: document {show(docs[row])} has "
-                f"{show(column.iloc[row])}. Labels belong in the index, and facts about "
-                "documents in metadata=."
+                f"{show(column.iloc[row])}. Labels belong in the index, and "
+                f"{option('metadata', ...)} takes facts about documents."
             )
         column = column.astype(object).where(column.notna(), np.nan)
     if isinstance(dtype, pd.SparseDtype) and pd.notna(dtype.fill_value) and dtype.fill_value == 0:

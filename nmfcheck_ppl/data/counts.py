@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from ..runtime.spelling import option
 from .convert import to_csr
 from .labels import (
     as_column,
@@ -197,7 +198,9 @@ def unpack(X: Any, layer: str | None) -> tuple[Any, Any, Any, pd.DataFrame | Non
         values, terms = _anndata_layer(X, layer)
         return values, X.obs_names, terms, X.obs, "observations are documents, variables are terms"
     if layer is not None:
-        raise ValueError(f"layer={layer!r} applies only to AnnData, not to {type(X).__name__}.")
+        raise ValueError(
+            f"{option('layer', layer)} applies only to AnnData, not to {type(X).__name__}."
+        )
     if isinstance(X, Counts):
         return X.matrix, X.docs, X.terms, X.metadata, X.orientation
     if isinstance(X, pd.Series):
@@ -226,7 +229,9 @@ def _anndata_layer(adata: Any, layer: str | None) -> tuple[Any, pd.Index]:
     else:
         lacks = ".X" if layer is None else f"layer {layer!r}"
         choices = names + ["raw"] * has_raw
-        raise ValueError(f"The AnnData has no {lacks}. The choices for layer= are {choices}.")
+        raise ValueError(
+            f"The AnnData has no {lacks}. The choices for {option('layer')} are {choices}."
+        )
     # A backed AnnData leaves its sparse matrix on disk.
     return _as_array(values.to_memory() if hasattr(values, "to_memory") else values), terms
 

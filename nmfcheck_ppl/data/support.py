@@ -6,17 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..runtime.spelling import option
 from .convert import BLOCK
 from .labels import show
 from .limits import MAX_COUNT
 
 Support = Literal["counts", "non_negative", "positive", "real"]
-
-_NOT_RAW = (
-    "If the values were normalised, logged or scaled, pass the raw counts (in AnnData, with "
-    'layer=). To model real values, use family="gaussian" (any sign), "gamma" (positive) or '
-    "Tweedie(power) (zero or more)."
-)
 
 
 def check_support(matrix: sparse.csr_array, support: str, docs: pd.Index, terms: pd.Index) -> None:
@@ -71,24 +66,26 @@ def _first_zero(matrix: sparse.csr_array) -> tuple[int, int] | None:
 
 
 def _refusal(value: float, doc: Any, term: Any) -> ValueError:
-    cause, advice = _diagnose(value)
+    tweedie = option("family", "tweedie:1.5")
+    advice = (
+        "If the values were normalised, logged or scaled, pass the raw counts (in AnnData, with "
+        f"{option('layer', ...)}). To model real values, use {option('family', 'gaussian')} (any "
+        f"sign), {option('family', 'gamma')} (positive) or {tweedie} (Tweedie, zero or more)."
+    )
+    if np.isnan(value):
+        cause = "a missing (NaN or masked) value"
+        advice = "If missing means zero, fill such cells with 0."
+    elif np.isinf(value):
+        cause, advice = "an infinite value", "Every value must be finite."
+    elif value < 0:
+        cause = "a negative value"
+    elif value == 0:
+        cause = "a zero where values must be positive"
+        advice = f"A Tweedie power between 1 and 2 allows zeros, as in {tweedie}."
+    elif value > MAX_COUNT:
+        cause, advice = "too large a count", f"The limit is {MAX_COUNT:,}."
+    else:
+        cause = "a fractional value where counts must be whole numbers"
     return ValueError(
         f"The matrix has {cause}: {value} at document {show(doc)}, term {show(term)}. {advice}"
     )
-
-
-def _diagnose(value: float) -> tuple[str, str]:
-    if np.isnan(value):
-        return "a missing (NaN or masked) value", "If missing means zero, fill such cells with 0."
-    if np.isinf(value):
-        return "an infinite value", "Every value must be finite."
-    if value < 0:
-        return "a negative value", _NOT_RAW
-    if value == 0:
-        return (
-            "a zero where values must be positive",
-            "Tweedie(power), 1 < power < 2, allows zeros.",
-        )
-    if value > MAX_COUNT:
-        return "too large a count", f"The limit is {MAX_COUNT:,}."
-    return "a fractional value where counts must be whole numbers", _NOT_RAW

@@ -11,6 +11,7 @@ from ..data.labels import show
 from ..families.family import Family, as_family
 from ..families.poisson import Multinomial, Poisson
 from ..parameters.estimates import Estimates
+from ..runtime.spelling import option
 from .alignment import is_unlabelled, match
 
 # These inherit from their library's LDA, but its methods mean something else for them.
@@ -76,7 +77,9 @@ def read_factors(
             order = match(by_doc.index, sizes.index, "document", "the size_factors")
             left *= sizes.to_numpy()[order, :1]
     elif size_factors is not None:
-        raise ValueError('size_factors belong to family="multinomial"; loadings hold them already.')
+        raise ValueError(
+            f"size_factors belong to {option('family', 'multinomial')}; loadings hold them already."
+        )
     estimates = Estimates.of(left[None], right[None])
     if dispersion is not None:
         if not family.dispersion_by or not 0 < dispersion < np.inf:
@@ -98,12 +101,12 @@ def _family_of_form(
         raise ValueError(
             "In a multinomial fit each document's loadings, and each topic's factors, sum to 1. "
             "These do not. Divide them by their sums, or if they are a Poisson NMF's, use "
-            'family="poisson".'
+            f"{option('family', 'poisson')}."
         )
     if is_multinomial and not family.fixes_totals and family.support == "counts":
         raise ValueError(
             f"These loadings are proportions, but a {family} fit's are expected counts. Multiply "
-            'each document\'s by its total count, or use family="multinomial".'
+            f"each document's by its total count, or use {option('family', 'multinomial')}."
         )
     return family
 

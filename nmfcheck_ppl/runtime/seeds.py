@@ -6,13 +6,18 @@ from numbers import Integral
 
 import numpy as np
 
+from .spelling import option
+
 
 def as_seed(seed: int | None) -> int:
     """The seed itself, or a fresh one that a result can record."""
     if seed is None:
         return secrets.randbits(32)
     if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= seed < 2**63:
-        raise ValueError(f"seed must be None or a whole number from 0 to 2**63 - 1, not {seed!r}.")
+        raise ValueError(
+            f"{option('seed')} must be left out, or a whole number from 0 to 2**63 - 1, "
+            f"not {seed!r}."
+        )
     return int(seed)
 
 

@@ -1,7 +1,8 @@
 """Messages name options and calls through this module, so each interface can use its own words."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -31,6 +32,16 @@ class Spelling:
 
 
 SPELLING = ContextVar("spelling", default=Spelling())  # noqa: B039  (it has no state)
+
+
+@contextmanager
+def spelled(spelling: Spelling) -> Iterator[None]:
+    """Messages that are made inside the block use this spelling."""
+    before = SPELLING.set(spelling)
+    try:
+        yield
+    finally:
+        SPELLING.reset(before)
 
 
 def option(name: str, value: Any = None) -> str:

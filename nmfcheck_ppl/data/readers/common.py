@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 
 import pandas as pd
 
+from ...runtime.spelling import option
 from ..counts import DOCS_IN_ROWS
 from ..labels import show
 
@@ -35,7 +36,7 @@ def orient(values: Any, orientation: str | None, rows: Any = None, columns: Any 
     if orientation == "terms-by-docs":
         return Contents(values.T, "rows are terms, columns are documents", columns, rows)
     raise ValueError(
-        f'orientation must be "docs-by-terms" or "terms-by-docs", not {orientation!r}.'
+        f'{option("orientation")} must be "docs-by-terms" or "terms-by-docs", not {orientation!r}.'
     )
 
 
@@ -61,13 +62,14 @@ def first_existing(folder: Path, *names: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def choose(option: str, chosen: str | None, choices: Sequence[str]) -> str:
+def choose(name: str, chosen: str | None, choices: Sequence[str]) -> str:
     """The caller's choice, which may be left out when there is only one."""
     if chosen is None and len(choices) == 1:
         return choices[0]
     if chosen is None or chosen not in choices:
         problem = "A choice is needed" if chosen is None else f"There is no {chosen!r}"
-        raise ValueError(f"{problem}: pass {option}= as one of {', '.join(map(show, choices))}.")
+        listed = ", ".join(map(show, choices))
+        raise ValueError(f"{problem}: pass {option(name, ...)} as one of {listed}.")
     return chosen
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...runtime.spelling import option
 from .common import choose, extension, open_text, require
 from .layout import names_ids
 from .numbers import is_number
@@ -68,7 +69,7 @@ def _text_rows(path: Path, sep: str | None, encoding: str | None) -> dict[int, l
             file.seek(0)
         sep = sep.replace("\\t", "\t")  # as typed in a shell
         if len(sep) != 1:
-            raise ValueError(f"sep must be one character, not {sep!r}.")
+            raise ValueError(f"{option('sep')} must be one character, not {sep!r}.")
         reader = _split(map(str.lstrip, file) if sep == " " else file, sep, strict=True)
         try:
             return {reader.line_num: list(map(str.strip, row)) for row in reader}  # noqa: B035

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from ...runtime.spelling import option
 from ..labels import show, show_some
 from .known import DOC_NAME, ROW_NUMBERS, TERM_NAME, TERMS_CORNER
 from .numbers import is_number, is_text
@@ -17,10 +18,10 @@ _PLAINLY_IDS = re.compile(r"(?i:(.*[_.])?id)|.*[a-z] ?I[dD]")
 _OTHER_ID_NAME = re.compile(r"|.* id|name|index|row|unnamed: 0", re.I)
 
 
-def as_flag(value: bool | str, option: str) -> bool:
+def as_flag(value: bool | str, name: str) -> bool:
     answers = {"yes": True, "true": True, "no": False, "false": False}
     if str(value).lower() not in answers:
-        raise ValueError(f'{option} must be "yes" or "no", not {value!r}.')
+        raise ValueError(f'{option(name)} must be "yes" or "no", not {value!r}.')
     return answers[str(value).lower()]
 
 
@@ -39,7 +40,7 @@ def has_header(grid: pd.DataFrame) -> bool:
         return True
     raise ValueError(
         f"Line {grid.index[0]} ({show_some(grid.iloc[0])}) may be a header or a row of counts. "
-        'Pass header="yes" or header="no".'
+        f"Pass {option('header', 'yes')} or {option('header', 'no')}."
     )
 
 
@@ -60,7 +61,8 @@ def labels_first(table: pd.DataFrame) -> pd.DataFrame:
     if numeric:
         raise ValueError(
             f"The column {show(table.columns[numeric[0]])} may hold ids or counts. Name it in "
-            "metadata_columns=. If it holds counts, pass row_labels= for the first column."
+            f"{option('metadata_columns', ...)} or, if it holds counts, pass "
+            f"{option('row_labels', ...)} for the first column."
         )
     return table
 
@@ -90,7 +92,7 @@ def has_row_labels(table: pd.DataFrame) -> bool:
     if doubtful:
         raise ValueError(
             f"The first column, {show(name)} ({show_some(column)}), may hold ids or counts. "
-            'Pass row_labels="yes" for ids, or row_labels="no".'
+            f"Pass {option('row_labels', 'yes')} for ids, or {option('row_labels', 'no')}."
         )
     return False
 

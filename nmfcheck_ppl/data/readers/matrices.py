@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 from scipy import io, sparse
 
+from ...runtime.spelling import option
 from ..convert import check_indices
 from ..limits import check_size
 from .common import Contents, choose, first_existing, open_text, orient, read_labels
@@ -62,7 +63,9 @@ class _DeclaredReal:
 def read_numpy(path: Path, *, orientation: str | None = None, layer: str | None = None) -> Contents:
     if path.suffix.lower() == ".npy":
         if layer is not None:
-            raise ValueError("layer= does not apply to a .npy file, which holds one array.")
+            raise ValueError(
+                f"{option('layer')} does not apply to a .npy file: it holds one array."
+            )
         return orient(np.load(path, mmap_mode="r", allow_pickle=False), orientation)
     with np.load(path, allow_pickle=False) as archive:
         if not {"format", "shape", "data"} <= set(archive):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...runtime.spelling import option
 from ..labels import show
 
 _SPACES = " '\u00a0\u202f\u2019"  # these only ever separate thousands
@@ -32,7 +33,7 @@ def is_text(column: pd.Series) -> bool:
 def to_numbers(table: pd.DataFrame, decimal: str | None, blank: float | str | None) -> np.ndarray:
     """The cells as numbers, all read with one decimal mark."""
     if decimal not in (None, *_NUMBER):
-        raise ValueError(f'decimal must be "." or ",", not {decimal!r}.')
+        raise ValueError(f'{option("decimal")} must be "." or ",", not {decimal!r}.')
     fill = np.nan if blank is None else float(blank)
     if all(dtype.kind in "biuf" for dtype in table.dtypes):
         return table.to_numpy(np.float64, na_value=fill)
@@ -54,16 +55,19 @@ def to_numbers(table: pd.DataFrame, decimal: str | None, blank: float | str | No
     if not complete:
         unread = min((np.isnan(values) for values in readings), key=np.sum)
         if cells[unread.argmax()] == "":
-            raise ValueError(f"{locate(unread)}. If blanks stand for zero, pass blank=0.")
+            raise ValueError(
+                f"{locate(unread)}. If blanks stand for zero, pass {option('blank', 0)}."
+            )
         raise ValueError(
             f"{locate(unread)}, which is not a number like the others. A table has one header "
-            "row and one column of labels; name any other columns in metadata_columns=."
+            f"row and one column of labels; {option('metadata_columns', ...)} names any others."
         )
     differ = complete[0] != complete[-1]
     if differ.any():
         raise ValueError(
             f"{locate(differ)}, which may be {complete[0][differ][0]:.15g} or "
-            f'{complete[1][differ][0]:.15g}. Pass decimal="." for the first, or decimal=",".'
+            f"{complete[1][differ][0]:.15g}. Pass {option('decimal', '.')} for the first, or "
+            f"{option('decimal', ',')} for the second."
         )
     return complete[0][codes].reshape(table.shape)
 

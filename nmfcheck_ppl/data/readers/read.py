@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
+from ...runtime.spelling import option
 from ..counts import Counts
 from ..labels import as_labels, as_metadata
 from ..support import Support, check_entries
@@ -139,7 +140,7 @@ def read_counts(
         accepted = inspect.signature(READERS[format]).parameters
         for name, value in options.items():
             if value is not None and name not in accepted:
-                raise ValueError(f"{name}= does not apply to the format {format!r}.")
+                raise ValueError(f"{option(name)} does not apply to the format {format!r}.")
         options |= {"format": format, "terms": terms, "encoding": encoding}
         contents = READERS[format](file, **{n: v for n, v in options.items() if n in accepted})
         docs = contents.docs if docs is None else docs
@@ -199,7 +200,7 @@ def _reading(path: str | PathLike[str]) -> Iterator[Path]:
     except UnicodeError as error:
         raise ValueError(
             f"{file}: This is not text in the expected encoding. Save it as UTF-8, or pass "
-            'encoding=, such as "cp1252" or "utf-16".'
+            f"another, such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}."
         ) from error
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from error

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ...runtime.spelling import option
 from ..convert import check_indices
 from ..counts import unpack
 from ..labels import show_some
@@ -33,11 +34,12 @@ def read_10x(path: Path, *, genome: str | None = None, feature_type: str | None 
     if matrix.shape != (len(features), len(barcodes)):
         raise ValueError(
             f"The matrix has shape {matrix.shape}, but there are {len(features):,} features "
-            f'and {len(barcodes):,} barcodes. If those are not its labels, pass format="mtx".'
+            f"and {len(barcodes):,} barcodes. If those are not its labels, pass "
+            f"{option('format', 'mtx')}."
         )
     if genome is not None:
         if "genome" not in features:
-            raise ValueError("These files do not record genomes, so genome= cannot apply.")
+            raise ValueError(f"{option('genome')} cannot apply: these files do not record genomes.")
         features = features[features.genome == choose("genome", genome, features.genome.unique())]
     # Antibody and guide counts are on another scale than genes, so they are not mixed unasked.
     types = features["type"].unique().tolist()
@@ -91,7 +93,9 @@ def _load_hdf5(path: Path, genome: str | None) -> tuple[Any, list[str], pd.DataF
     with h5py.File(path, "r") as file:
         names = [name for name in file if f"{name}/barcodes" in file]
         if not names:
-            raise ValueError('This is not Cell Ranger\'s HDF5. For AnnData, pass format="h5ad".')
+            raise ValueError(
+                f"This is not Cell Ranger's HDF5. For AnnData, pass {option('format', 'h5ad')}."
+            )
         if "matrix/features" in file:
             group = file["matrix"]
             stored = {"name": "name", "type": "feature_type", "genome": "genome"}

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ...runtime.spelling import option
 from ..labels import are_positions, show, show_some
 from .common import Contents, extension, require
 from .grids import WORKBOOKS, read_grid, split_header
@@ -59,7 +60,8 @@ def read_table(
     is_wide = format == "wide" or orientation is not None or labelled is not None
     if is_wide and (format == "long" or columns):
         raise ValueError(
-            "orientation= and row_labels= apply to wide tables, columns= to long ones."
+            f"{option('orientation')} and {option('row_labels')} apply to wide tables, "
+            f"{option('columns')} to long ones."
         )
     long_columns = None if is_wide else _long_columns(table, columns, format == "long")
     if long_columns:
@@ -86,11 +88,13 @@ def _long_columns(
     if is_long and not names:
         names = table.columns.tolist()
     if names and (len(set(names)) != 3 or table[names].shape[1] != 3):
-        raise ValueError('Name the three columns of a long table: columns="document,term,count".')
+        example = option("columns", "document,term,count")
+        raise ValueError(f"Name the three columns of a long table: {example}.")
     if not names and looks_long(table):
         raise ValueError(
             f"The columns {show_some(table.columns)} may be document, term and count. If so, "
-            'pass format="long", or name them in that order in columns=. If not, format="wide".'
+            f"pass {option('format', 'long')}, or name them in that order in "
+            f"{option('columns', ...)}; if not, {option('format', 'wide')}."
         )
     return names
 

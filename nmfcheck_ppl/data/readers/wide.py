@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from ...runtime.spelling import option
 from ..labels import show_some
 from . import known
 from .common import Contents, orient
@@ -63,7 +64,9 @@ def from_wide(
             _refuse_facts(table.columns[is_annotation], facts.columns)
         table = table.loc[:, ~is_annotation]
     if table.shape[1] == 0:
-        raise ValueError("The table has only one column. If it should have more, pass sep=.")
+        raise ValueError(
+            f"The table has only one column. Pass {option('sep', ...)} if it has more."
+        )
     refuse_unnamed(table.columns)
     columns = pd.Index(table.columns.tolist()) if is_named else None
 
@@ -99,7 +102,8 @@ def _find_orientation(corner: str, rows: pd.Index | None, columns: pd.Index) -> 
     ):
         raise ValueError(
             f"The labels suggest that the documents are the columns, {show_some(columns)}. If so, "
-            'pass orientation="terms-by-docs". If they are the rows, orientation="docs-by-terms".'
+            f"pass {option('orientation', 'terms-by-docs')}. If they are the rows, "
+            f"{option('orientation', 'docs-by-terms')}."
         )
     return "docs-by-terms"
 
@@ -110,8 +114,8 @@ def _summaries(labels: pd.Index | pd.Series, header: pd.Index) -> np.ndarray:
     names = labels[is_summary].tolist()
     if "N_unmapped" in names and header.tolist() == [1, 2, 3, 4]:
         raise ValueError(
-            'STAR counts one sample in three ways. Pass metadata_columns="3,4" to keep the '
-            'unstranded counts, "2,4" for the first strand or "2,3" for the second.'
+            f"STAR counts one sample in three ways. Pass {option('metadata_columns', '3,4')} to "
+            'keep the unstranded counts, "2,4" for the first strand or "2,3" for the second.'
         )
     if names:
         warnings.warn(f"Left out {show_some(names)}: these reads belong to no gene.", stacklevel=2)
@@ -133,8 +137,8 @@ def _refuse_facts(doubtful: pd.Index, fact_columns: pd.Index | None) -> None:
     remedy = "remove those lines"
     if fact_columns is not None:
         names = ",".join(map(str, [*fact_columns, *doubtful]))
-        remedy = f'pass metadata_columns="{names}"'
+        remedy = f"pass {option('metadata_columns', names)}"
     raise ValueError(
         f"The values of {show_some(doubtful)} may be no counts. If so, {remedy}. If they are "
-        'counts, pass metadata_columns="".'
+        f"counts, pass {option('metadata_columns', '')}."
     )
