@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.counts import Counts
+from ..runtime.spelling import option
 
 
 class Grouping(NamedTuple):
@@ -50,7 +51,10 @@ def read_groupings(
     """None, one grouping, a list of metadata columns or a dict of groupings, by name."""
     if group_by is None:
         if block is not None:
-            raise ValueError("block says which labels to shuffle together, so it needs group_by.")
+            raise ValueError(
+                f"{option('block')} says which labels to shuffle together, so it needs "
+                f"{option('group_by')}."
+            )
         return {}
     if isinstance(group_by, Mapping):
         columns = {str(name): counts.grouping(by).rename(name) for name, by in group_by.items()}
