@@ -277,6 +277,19 @@ def test_nul_in_a_column_of_facts(read):
         read("doc,war,party\na,1,x\0y\nb,2,z\n", metadata_columns="party")
 
 
+@pytest.mark.parametrize("corner", [None, False, "doc"])
+@pytest.mark.parametrize("last", ["qq", "q;qq"])
+def test_a_comma_file_whose_labels_hold_semicolons(read, corner, last):
+    docs, terms = ["q1;q", "q;q", "q;1q", last], ["qq", "q1q", "q;q"]
+    frame = pd.DataFrame([[3, 0, 1], [0, 2, 5], [3, 1, 0], [1, 1, 7]], docs, terms)
+    assert_reads_as(read(frame.to_csv(index_label=corner)), frame)
+
+
+def test_a_semicolon_file_with_a_comma_on_every_line(read):
+    counts = read("doc;war, peace\na;1,5\nb;2,5\n", support="non_negative")
+    assert_reads_as(counts, pd.DataFrame({"war, peace": [1.5, 2.5]}, ["a", "b"]))
+
+
 def labels(size):
     words = st.text('xyzé,;|" 1', max_size=4).map(lambda middle: f"q{middle}q")
     return st.lists(words, min_size=size, max_size=size, unique=True)

@@ -21,6 +21,8 @@ from .layout import names_ids
 from .numbers import is_number
 
 WORKBOOKS = (".xlsx", ".xlsm")
+_LINES_SAMPLED = 50  # enough for a table's rows to outnumber its titles
+_SPACE_HANDICAP = 2  # spaces are mostly inside labels, so they must come before many numbers
 
 
 def read_grid(
@@ -65,7 +67,7 @@ def refuse_unnamed(names: pd.Index) -> None:
 def _text_rows(path: Path, sep: str | None, encoding: str | None) -> dict[int, list[str]]:
     with open_text(path, encoding) as file:
         if sep is None:
-            sep = _find_separator(list(islice(filter(str.strip, file), 50)))
+            sep = _find_separator(list(islice(filter(str.strip, file), _LINES_SAMPLED)))
             file.seek(0)
         sep = sep.replace("\\t", "\t")  # as typed in a shell
         if len(sep) != 1:
@@ -84,19 +86,21 @@ def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Any:
 def _find_separator(lines: list[str]) -> str:
     """The separator that cuts the most lines into equally many cells."""
 
-    def n_regular_lines(sep: str) -> int:
-        # A wrong separator leaves a whole line in one cell, which may be past csv's limit.
-        rows = _split((line for line in lines if sep in line), sep)
+    def evidence(sep: str) -> tuple[int, int]:
+        """Regular lines and, since labels can be regular too, lines that end in a number."""
         try:
-            return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+            # A wrong separator leaves a whole line in one cell, which may be past csv's limit.
+            rows = [row for row in _split((x for x in lines if sep in x), sep) if len(row) > 1]
         except csv.Error:
-            return 0
+            return 0, 0
+        widths = Counter(map(len, rows))
+        widths.update(len(header) + 1 for header in rows[:1])  # R's header is one cell short
+        return max(widths.values(), default=0), sum(is_number(row[-1].strip()) for row in rows)
 
     # Commas come last, to lose a tie: they also turn up inside numbers.
-    best = max("\t;|,", key=n_regular_lines)
-    # Spaces are mostly inside labels, unless they come before numbers.
+    best = max("\t;|,", key=evidence)
     n_spaced_numbers = sum(" " in line and is_number(line.split()[-1]) for line in lines)
-    return " " if n_spaced_numbers > 2 * n_regular_lines(best) else best
+    return " " if n_spaced_numbers > _SPACE_HANDICAP * evidence(best)[0] else best
 
 
 def _worksheet_rows(path: Path, sheet: str | None) -> dict[int, list[str]]:
