@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from .. import __version__
 
 Options = dict[str, dict[str, Any]]
+_LONGEST_RANGE = 10_000  # of k: a longer one is a slip, and listing it could fill the memory
 
 
 def _value(metavar: str, text: str, kind: Any = str) -> dict[str, Any]:
@@ -28,7 +29,7 @@ def _numbers(text: str) -> Sequence[int]:
         ranges = [[int(end) for end in part.split("-", 1)] for part in text.split(",")]
     except ValueError:
         ranges = []
-    if not ranges or not all(0 <= ends[-1] - ends[0] < 10_000 for ends in ranges):
+    if not ranges or not all(0 <= ends[-1] - ends[0] < _LONGEST_RANGE for ends in ranges):
         raise argparse.ArgumentTypeError(f"expected numbers such as 2-6,8,10, not {text!r}")
     return [k for ends in ranges for k in range(ends[0], ends[-1] + 1)]
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+_MOST_SHOWN = 5  # labels in a message: enough to recognise them, and few enough for one line
+
 
 def show(label: Any) -> str:
     """A label or value as a message quotes it."""
@@ -17,8 +19,8 @@ def show(label: Any) -> str:
 def show_some(labels: Iterable[Any]) -> str:
     """The first few labels, and how many more there are."""
     labels = list(labels)
-    more = f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
-    return ", ".join(map(show, labels[:5])) + more
+    more = f" and {len(labels) - _MOST_SHOWN:,} more" if len(labels) > _MOST_SHOWN else ""
+    return ", ".join(map(show, labels[:_MOST_SHOWN])) + more
 
 
 def as_labels(labels: Any, size: int, what: str) -> pd.Index:

@@ -1,7 +1,7 @@
 """How large a matrix may be."""
 
-MAX_DOCS = 100_000_000
-MAX_TERMS = 10_000_000
+# A damaged header could otherwise ask for more labels and row pointers than memory holds.
+MAX_DOCS, MAX_TERMS = 100_000_000, 10_000_000
 MAX_NONZEROS = 2**31 - 1  # the kernels index with int32
 MAX_COUNT = 2**53 - 1  # past it, float64 cannot tell one whole number from the next
 

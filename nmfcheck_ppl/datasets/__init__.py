@@ -12,7 +12,8 @@ __all__ = ["breast_cancer", "state_of_the_union"]
 
 _FILES = Path(__file__).parent / "files"
 _ERA_STARTS = {"Early republic": 1790, "Industrial age": 1861, "World wars": 1914, "Postwar": 1946}
-_MIN_PASSAGES_WITH_TERM = 3
+_MIN_PASSAGES_WITH_TERM = 3  # a rarer term says nothing about topics
+_MIN_PASSAGES = 10  # fewer share too few terms to leave each of them a word
 
 
 def state_of_the_union(n_passages: int | None = None) -> Counts:
@@ -49,9 +50,10 @@ def state_of_the_union(n_passages: int | None = None) -> Counts:
     if n_passages is None:
         return corpus
     total = corpus.shape[0]
-    if not isinstance(n_passages, int | np.integer) or not 10 <= n_passages <= total:
-        # Fewer passages share too few terms to leave each of them a word.
-        raise ValueError(f"n_passages must be a whole number from 10 to {total}, not {n_passages}.")
+    if not isinstance(n_passages, int | np.integer) or not _MIN_PASSAGES <= n_passages <= total:
+        raise ValueError(
+            f"n_passages must be a whole number from {_MIN_PASSAGES} to {total}, not {n_passages}."
+        )
     spread = np.linspace(0, total - 1, n_passages).round().astype(int)
     return corpus.select(spread, min_docs=_MIN_PASSAGES_WITH_TERM)
 

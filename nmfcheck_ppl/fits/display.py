@@ -9,7 +9,7 @@ import pandas as pd
 if TYPE_CHECKING:
     from .fit import Fit
 
-_MAX_TOPICS = 20
+_MAX_TOPICS = 20  # so that a fit prints on one screen
 
 
 def topic_table(fit: "Fit", n_terms: int = 8) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from ..parameters.estimates import Estimates
 from ..runtime.spelling import option
 from .alignment import is_unlabelled, match
 
+_SUM_TOLERANCE = 0.01  # proportions from a file have been rounded
 # These inherit from their library's LDA, but its methods mean something else for them.
 _NOT_FACTORISATIONS = {
     ("gensim", "AuthorTopicModel"),
@@ -93,8 +94,8 @@ def _family_of_form(
     loadings: np.ndarray, factors: np.ndarray, asked: str | Family | None
 ) -> Family:
     """Proportions must not pass for expected counts, nor expected counts for proportions."""
-    are_shares = np.allclose(loadings.sum(axis=1), 1, 0.01)
-    is_multinomial = are_shares and np.allclose(factors.sum(axis=0), 1, 0.01)
+    are_shares = np.allclose(loadings.sum(axis=1), 1, _SUM_TOLERANCE)
+    is_multinomial = are_shares and np.allclose(factors.sum(axis=0), 1, _SUM_TOLERANCE)
     seems_multinomial = is_multinomial or (are_shares and loadings.shape[1] > 1)
     family = as_family(asked or (Multinomial() if seems_multinomial else Poisson()))
     if family.fixes_totals and not is_multinomial:

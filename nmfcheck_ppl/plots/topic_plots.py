@@ -15,10 +15,10 @@ from ..results.inference_data import InferenceData, group, groups_of
 from ..runtime.arguments import whole_number
 from .axes import axes_for, label_rows, percent_axis, pick, plain, topic_colors
 
-_MOST_TOPICS = 50
+_MOST_TOPICS = 50  # rows that one page has room for
 _MOST_COLUMNS = 600  # about one for each pixel
-_LEGEND_ROWS, _MOST_IN_LEGEND = 13, 26
-_MOST_GROUP_LABELS = 24
+_LEGEND_ROWS, _MOST_IN_LEGEND = 13, 26  # two columns as tall as the plot
+_MOST_GROUP_LABELS = 24  # more slanted labels than this overlap
 
 
 def as_fit(source: Fit | InferenceData) -> Fit:

@@ -16,6 +16,8 @@ from .numbers import is_number, is_text
 
 _PLAINLY_IDS = re.compile(r"(?i:(.*[_.])?id)|.*[a-z] ?I[dD]")
 _OTHER_ID_NAME = re.compile(r"|.* id|name|index|row|unnamed: 0", re.I)
+_FEWEST_IDS = 3  # fewer counts than this differ, or ascend, by chance too often to pass for ids
+_DISTINCT_IDS = 0.9  # the share of cells that differ: counts repeat often, and ids only by accident
 
 
 def as_flag(value: bool | str, name: str) -> bool:
@@ -73,8 +75,9 @@ def _holds_ids(table: pd.DataFrame, position: int) -> bool:
     if not name or not names_ids(name):
         return False
     column = table.iloc[:, position]
-    is_numbering = len(column) >= 3 and column.is_unique
-    return is_text(column) or bool(_PLAINLY_IDS.fullmatch(name) and (len(name) > 2 or is_numbering))
+    is_numbering = len(column) >= _FEWEST_IDS and column.is_unique
+    is_plain = is_numbering if name.lower() == "id" else bool(_PLAINLY_IDS.fullmatch(name))
+    return is_plain or is_text(column)
 
 
 def has_row_labels(table: pd.DataFrame) -> bool:
@@ -82,13 +85,13 @@ def has_row_labels(table: pd.DataFrame) -> bool:
     if name == "" or is_text(column):
         return True
     if isinstance(table.columns, pd.RangeIndex):
-        doubtful = len(column) >= 3 and _may_be_ids(column.tolist())
+        doubtful = len(column) >= _FEWEST_IDS and _may_be_ids(column.tolist())
     elif names_ids(str(name)):
         if column.is_unique:
             return True
         doubtful = True
     else:
-        doubtful = column.is_unique and len(column) >= 3
+        doubtful = column.is_unique and len(column) >= _FEWEST_IDS
     if doubtful:
         raise ValueError(
             f"The first column, {show(name)} ({show_some(column)}), may hold ids or counts. "
@@ -104,17 +107,16 @@ def names_ids(name: str) -> bool:
 
 def _may_be_ids(cells: list[Any]) -> bool:
     # Three counts often differ by chance, and a zero after the first gives them away.
-    has_telling_zero = len(cells) <= 3 and "0" in cells[1:]
+    has_telling_zero = len(cells) <= _FEWEST_IDS and "0" in cells[1:]
     return all(str(c).isdecimal() for c in cells) and _mostly_differ(cells) and not has_telling_zero
 
 
 def _mostly_differ(cells: list[Any]) -> bool:
-    """Counts repeat often, and ids only by accident."""
-    return len(set(cells)) > 0.9 * len(cells)
+    return len(set(cells)) > _DISTINCT_IDS * len(cells)
 
 
 def _ascends(cells: list[Any]) -> bool:
     """Whether the cells look like a numbering."""
-    if len(cells) < 3 or not all(str(cell).isdecimal() for cell in cells):
+    if len(cells) < _FEWEST_IDS or not all(str(cell).isdecimal() for cell in cells):
         return False
     return all(int(before) < int(after) for before, after in pairwise(cells))

@@ -13,6 +13,8 @@ from .metadata import with_types
 from .numbers import is_text, to_numbers
 from .totals import TOTAL, refuse_totals
 
+_FEWEST_LONG_LINES = 4  # in fewer lines of numbers, a repeat in the first column is no sign
+
 
 def named_long_columns(table: pd.DataFrame) -> list[Any] | None:
     """The document, term and count columns, if the header names one of each."""
@@ -31,7 +33,7 @@ def looks_long(table: pd.DataFrame) -> bool:
     docs, terms = table.iloc[:, 0], table.iloc[:, 1]
     if table.shape[1] > 3:
         return is_text(terms) and not terms.is_unique
-    return is_text(docs) or is_text(terms) or len(table) > 3
+    return is_text(docs) or is_text(terms) or len(table) >= _FEWEST_LONG_LINES
 
 
 def from_long(

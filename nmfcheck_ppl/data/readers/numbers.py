@@ -9,6 +9,7 @@ import pandas as pd
 from ...runtime.spelling import option
 from ..labels import show
 
+_CELLS_SAMPLED = 1000  # enough to tell words from numbers, however long the column
 _SPACES = " '\u00a0\u202f\u2019"  # these only ever separate thousands
 _THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
 _NUMBER = {
@@ -26,7 +27,7 @@ def is_number(cell: Any) -> bool:
 
 def is_text(column: pd.Series) -> bool:
     """Whether words outnumber numbers, so that one bad count does not make a column text."""
-    cells = [cell for cell in column.iloc[:1000] if str(cell) != ""]
+    cells = [cell for cell in column.iloc[:_CELLS_SAMPLED] if str(cell) != ""]
     return 2 * sum(map(is_number, cells)) < len(cells)
 
 

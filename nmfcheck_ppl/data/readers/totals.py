@@ -11,6 +11,8 @@ from ..labels import show, show_some
 
 _WORDS = "totals?|totale|(eind)?totaal|sums?|summe|somme|gesamt(ergebnis|summe)?"
 TOTAL = re.compile(rf"(.*[ _.])?(sub)?({_WORDS})([ _.:].*)?", re.I)
+_FEWEST_SUMMED = 3  # rows, and nonzero columns: with fewer, a row is the others' sum by chance
+_ROUNDING = 1e-9  # relative: sums of real values differ in their last digits
 
 
 def without_totals(values: np.ndarray, labels: pd.Index | None, what: str) -> np.ndarray:
@@ -26,7 +28,7 @@ def without_totals(values: np.ndarray, labels: pd.Index | None, what: str) -> np
             warnings.warn(f"Left out the {what} {show(label)}: it holds totals.", stacklevel=2)
             keep[row] = False
             return keep
-        if is_sum and len(values) > 3 and np.count_nonzero(values[row]) >= 3:  # not by chance
+        if is_sum and min(len(values) - 1, np.count_nonzero(values[row])) >= _FEWEST_SUMMED:
             _warn_kept(what, [label], "is the sum of the others")
     # Anywhere but last, a plain "total" is more likely a word of the vocabulary.
     texts = [str(label) for label in labels]
@@ -48,7 +50,7 @@ def refuse_totals(matrix: sparse.coo_array, labels: pd.Index, what: str) -> None
 
 def _is_half(values: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """A total is half of any sum that includes it."""
-    return np.isclose(2 * values, sums, rtol=1e-9, atol=0)
+    return np.isclose(2 * values, sums, rtol=_ROUNDING, atol=0)
 
 
 def _warn_kept(what: str, labels: list[str], reason: str) -> None:

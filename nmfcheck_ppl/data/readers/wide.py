@@ -16,6 +16,10 @@ from .metadata import with_types
 from .numbers import to_numbers
 from .totals import without_totals
 
+_LABELS_SAMPLED = 3  # a tool's labels are all of one kind, so the first few tell
+_FIRST_YEAR, _LAST_YEAR = 1500, 2100  # any document's date, yet too narrow for a column of counts
+_FAR_ABOVE = 10  # times the other columns' largest count, which a mere common term seldom is
+
 
 def join_label_columns(table: pd.DataFrame) -> pd.DataFrame:
     """Turn label columns such as "C>A" and "ACA" into one, "A[C>A]A"."""
@@ -92,7 +96,7 @@ def from_wide(
 
 
 def _find_orientation(corner: str, rows: pd.Index | None, columns: pd.Index) -> str:
-    first_rows = [] if rows is None else rows[:3]
+    first_rows = [] if rows is None else rows[:_LABELS_SAMPLED]
     if known.TERMS_CORNER.fullmatch(corner) or matches(known.CHANNEL, first_rows).any():
         return "terms-by-docs"
     if (
@@ -125,9 +129,10 @@ def _summaries(labels: pd.Index | pd.Series, header: pd.Index) -> np.ndarray:
 def _look_like_facts(values: np.ndarray, terms: pd.Index) -> np.ndarray:
     """Two of three signs: a name like "year", values like years, and values above all others."""
     lowest, highest = values.min(axis=0), values.max(axis=0)
-    is_named, is_year = matches(known.FACT_NAME, terms), (lowest >= 1500) & (highest <= 2100)
+    is_named = matches(known.FACT_NAME, terms)
+    is_year = (lowest >= _FIRST_YEAR) & (highest <= _LAST_YEAR)
     largest = max(highest[~(is_named | is_year)], default=np.inf)
-    return (is_named & (is_year | (lowest > largest))) | (is_year & (lowest > 10 * largest))
+    return (is_named & (is_year | (lowest > largest))) | (is_year & (lowest > _FAR_ABOVE * largest))
 
 
 def _refuse_facts(doubtful: pd.Index, fact_columns: pd.Index | None) -> None:
