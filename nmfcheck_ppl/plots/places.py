@@ -58,14 +58,14 @@ def plot_mean_variance(idata: InferenceData, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     idata : InferenceData
-        From `bootstrap` or `check`, with one of the package's families.
+        From `bootstrap` or `check`.
     ax : matplotlib.axes.Axes, optional
 
     Returns
     -------
     matplotlib.axes.Axes
     """
-    bins = group(idata, "symptoms", "bootstrap() or check() with k or fit=, not with model=")
+    bins = group(idata, "symptoms", "bootstrap() or check()")
     if not bins.sizes["bin"]:
         raise ValueError("The matrix has too few nonzero cells to measure a variance at any mean.")
     ax = axes_for(ax)

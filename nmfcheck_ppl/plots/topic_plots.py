@@ -25,7 +25,8 @@ def as_fit(source: Fit | InferenceData) -> Fit:
     """A fit itself, or the one inside a result."""
     if isinstance(source, Fit):
         return source
-    return Fit.from_dataset(group(source, "fit", "check() with k or fit=, not with model="))
+    made_by = "check(); your own model needs sites named 'loadings' and 'factors'"
+    return Fit.from_dataset(group(source, "fit", made_by))
 
 
 def plot_top_terms(
