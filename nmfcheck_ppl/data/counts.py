@@ -64,7 +64,7 @@ class Counts:
 
     Examples
     --------
-    >>> counts = Counts([[2, 0, 1], [0, 0, 4]], terms=["war", "tax", "peace"])
+    >>> counts = nc.Counts([[2, 0, 1], [0, 0, 4]], terms=["war", "tax", "peace"])
     >>> counts.select(min_docs=2).terms.tolist()
     ['peace']
     """

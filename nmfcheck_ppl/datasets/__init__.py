@@ -36,7 +36,7 @@ def state_of_the_union(n_passages: int | None = None) -> Counts:
 
     Examples
     --------
-    >>> state_of_the_union(n_passages=600).metadata.columns.tolist()
+    >>> nc.datasets.state_of_the_union(n_passages=600).metadata.columns.tolist()
     ['speech', 'year', 'president', 'party', 'era']
     """
     metadata = _passage_metadata()
@@ -70,7 +70,7 @@ def breast_cancer() -> Counts:
 
     Examples
     --------
-    >>> breast_cancer().shape
+    >>> nc.datasets.breast_cancer().shape
     (21, 96)
     """
     catalogue = pd.read_csv(_FILES / "breast_cancer.tsv", sep="\t", index_col=0)

@@ -39,6 +39,10 @@ def plot_bootstrap(
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_bootstrap(idata, "dispersion")
     """
     test = _one_statistic(idata, "bootstrap", statistic)
     if "reduced_outer" in test:
@@ -63,6 +67,10 @@ def plot_predictive(
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_predictive(idata)
     """
     test = _one_statistic(idata, "predictive", statistic)
     replicates = {"replicates": test["replicated"]}
@@ -83,6 +91,10 @@ def plot_bootstrap_vs_predictive(idata: InferenceData, *, ax: Axes | None = None
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_bootstrap_vs_predictive(idata)
     """
     tests = {name: group(idata, name, made_by) for name, made_by in _MADE_BY.items()}
     first, second = (test.indexes["statistic"] for test in tests.values())
@@ -125,6 +137,10 @@ def plot_pp(p_values: Any, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_pp([0.02, 0.31, 0.48, 0.77, 0.93])
     """
     is_named = isinstance(p_values, Mapping | pd.DataFrame)
     named = p_values if is_named else {"observed": p_values}

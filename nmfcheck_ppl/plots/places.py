@@ -32,6 +32,10 @@ def plot_misfit(
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_misfit(idata, by="era")
     """
     table = misfit(idata, by, alpha=alpha).dropna(subset="share")
     worst = table.head(whole_number(n, "n", 1))
@@ -64,6 +68,10 @@ def plot_mean_variance(idata: InferenceData, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_mean_variance(idata)
     """
     bins = group(idata, "symptoms", "bootstrap() or check()")
     if not bins.sizes["bin"]:
@@ -103,6 +111,10 @@ def plot_mimno_blei(
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_mimno_blei(idata, topic=0, n=10)
     """
     result = group(idata, "mimno_blei", "mimno_blei() or check()")
     observed = null = "{}"

@@ -25,6 +25,10 @@ def plot_select_k(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_select_k(nc.select_k(X, range(1, 7), test=False, seed=0))
     """
     if not isinstance(table, pd.DataFrame) or not set(_COLUMNS) <= set(table):
         raise ValueError(f"Expected the table of select_k(), with the columns {_COLUMNS}.")
@@ -57,6 +61,10 @@ def plot_fit_progress(fit: Fit | InferenceData, *, ax: Axes | None = None) -> Ax
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_fit_progress(nc.fit(X, 2, seed=0))
     """
     fit = as_fit(fit)
     if fit.history is None or fit.history.empty:

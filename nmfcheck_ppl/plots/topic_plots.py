@@ -46,6 +46,10 @@ def plot_top_terms(
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_top_terms(idata, n=5)
     """
     fit, n = as_fit(fit), whole_number(n, "n", 1)
     colors = topic_colors(fit.k)
@@ -89,6 +93,10 @@ def plot_structure(fit: Fit | InferenceData, by: Any = None, *, ax: Axes | None 
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_structure(idata, by="era")
     """
     source, fit = fit, as_fit(fit)
     estimates = fit.estimates()

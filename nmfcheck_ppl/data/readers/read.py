@@ -117,6 +117,13 @@ def read_counts(
     ------
     ValueError
         If the file is malformed or ambiguous, or its values are outside the support.
+
+    Examples
+    --------
+    >>> with open("counts.csv", "w") as file:
+    ...     print("doc,war,tax", "a,2,0", "b,1,4", sep="\\n", file=file)
+    >>> nc.read_counts("counts.csv").terms.tolist()
+    ['war', 'tax']
     """
     options = {
         "orientation": orientation,
