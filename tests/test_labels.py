@@ -1,5 +1,7 @@
 """Labels and metadata, as users' frames have them, follow the counts into results."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,13 +13,13 @@ from . import toys
 QUICK = {"n_outer": 39, "seed": 0, "progress": False}
 
 
-@pytest.mark.filterwarnings("ignore:Repeated document labels")
 @pytest.mark.parametrize(
     "index", [pd.MultiIndex.from_product([["a", "b"], [0, 1]]), pd.Index(list("aabb"))]
 )
 def test_a_frame_takes_labels_on_its_own_index(index):
     frame, groups = pd.DataFrame(np.eye(4), index), pd.Series(list("wxyz"), index, name="g")
-    counts = nc.Counts(frame, metadata=groups.to_frame())
+    with nullcontext() if index.is_unique else pytest.warns(UserWarning, match="Repeated document"):
+        counts = nc.Counts(frame, metadata=groups.to_frame())
     assert counts.grouping("g").tolist() == counts.grouping(groups).tolist() == list("wxyz")
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import nullcontext
 from pathlib import Path
 
 import h5py
@@ -15,8 +16,6 @@ from nmfcheck_ppl.cli.inputs import counts_of
 from nmfcheck_ppl.cli.parser import parse
 
 from .test_readers_tables import assert_reads_as
-
-pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 
 CASES = Path(__file__).parent / "cases"
 WORDS = pd.DataFrame([[1, 2], [4, 0], [1, 3]], ["d1", "d2", "d3"], ["war", "tax"])
@@ -52,16 +51,21 @@ TWO_READINGS = {
 }
 
 
+def its_warning(case):
+    return pytest.warns(match="Left out 'N_unmapped'") if case == "STAR" else nullcontext()
+
+
 @pytest.mark.parametrize("case", TWO_READINGS)
 def test_advice_in_python(tmp_path, case):
     text, expected = TWO_READINGS[case]
     path, options = tmp_path / "counts.txt", {}
     path.write_text(text)
-    for _ in range(3):
-        try:
-            counts = read_counts(path, **options)
-        except ValueError as error:
-            options.update([re.search(r'(\w+)="([^"]*)"', str(error)).groups()])
+    with its_warning(case):
+        for _ in range(3):
+            try:
+                counts = read_counts(path, **options)
+            except ValueError as error:
+                options.update([re.search(r'(\w+)="([^"]*)"', str(error)).groups()])
     assert options
     assert_reads_as(counts, expected)
 
@@ -71,12 +75,13 @@ def test_advice_on_the_command_line(tmp_path, capsys, case):
     text, expected = TWO_READINGS[case]
     (tmp_path / "counts.txt").write_text(text)
     command = ["fit", str(tmp_path / "counts.txt"), "-k", "1"]
-    for _ in range(3):
-        try:
-            counts = counts_of(parse(command))
-        except ValueError:
-            assert main(command) == 1
-            command += shlex.split(re.search(r"--\S+ \S+(?<![.,])", capsys.readouterr().err)[0])
+    with its_warning(case):
+        for _ in range(3):
+            try:
+                counts = counts_of(parse(command))
+            except ValueError:
+                assert main(command) == 1
+                command += shlex.split(re.search(r"--\S+ \S+(?<![.,])", capsys.readouterr().err)[0])
     assert len(command) > 4
     assert_reads_as(counts, expected)
 

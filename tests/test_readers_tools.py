@@ -108,8 +108,8 @@ def test_one_column_from_r_or_under_a_title(read, tmp_path):
 def test_cosmics_second_version_as_fixed_factors():
     counts, signatures = (str(CASES / f"cosmic_v2_{name}.txt") for name in ("counts", "layout"))
     factors = fixed_factors_of(parse(["fit", counts, "--fixed-factors", signatures]))
-    assert factors.index.tolist() == read_counts(counts).terms.tolist() == CHANNELS
-    assert factors.to_dict("list") == {
+    assert factors.terms.tolist() == read_counts(counts).terms.tolist() == CHANNELS
+    assert dict(zip(factors.docs, factors.matrix.toarray().tolist(), strict=True)) == {
         "Signature 1": [0.5, 0.3, 0.1, 0.1],
         "Signature 2": [0.1, 0.2, 0.3, 0.4],
     }
