@@ -8,18 +8,14 @@ from scipy import sparse
 
 from ..runtime.spelling import option
 from .labels import show
-from .limits import check_size
-
-BLOCK = 2**20  # cells handled at a time, which bounds every temporary
+from .support import BLOCK, check_size
 
 
 def to_csr(values: Any, docs: pd.Index, terms: pd.Index) -> sparse.csr_array:
     """Sorted, summed and free of stored zeros. Missing and masked cells become NaN."""
     if sparse.issparse(values):
         matrix = _from_sparse(values)
-    elif isinstance(values, pd.DataFrame):
-        matrix = _from_frame(values, docs, terms)
-    elif values.dtype.kind in "biuf":
+    elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         matrix = _from_dense(values)
     else:
         matrix = _from_frame(pd.DataFrame(values), docs, terms)
@@ -33,7 +29,7 @@ def to_csr(values: Any, docs: pd.Index, terms: pd.Index) -> sparse.csr_array:
 def check_indices(matrix: Any) -> None:
     """Refuse a sparse matrix that points outside itself, since SciPy's kernels trust it."""
     try:
-        # On a new object that shares the arrays, because SciPy's checks change their topics.
+        # On a new object that shares the arrays, because SciPy's checks change their subject.
         if matrix.format in ("csr", "csc", "bsr"):
             if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
                 raise ValueError("indptr must not decrease")
@@ -97,10 +93,8 @@ def _from_frame(frame: pd.DataFrame, docs: pd.Index, terms: pd.Index) -> sparse.
     dtypes = set(frame.dtypes)
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
         return _from_dense(frame.to_numpy(dtype=np.result_type(*dtypes)))
-    rows, data = zip(
-        *(_nonzeros(col, docs, term) for term, (_, col) in zip(terms, frame.items(), strict=True)),
-        strict=True,
-    )
+    columns = (_nonzeros(frame.iloc[:, at], docs, term) for at, term in enumerate(terms))
+    rows, data = zip(*columns, strict=True)
     indptr = np.cumsum([0, *map(len, rows)])
     check_size(frame.shape, indptr[-1])
     parts = np.concatenate(data), np.concatenate(rows), indptr.astype(np.int32)

@@ -1,5 +1,6 @@
-"""Which values a matrix may hold, and the error for the first cell that holds another."""
+"""How large a matrix may be, which values it may hold, and the first cell that holds another."""
 
+import math
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -7,11 +8,15 @@ import pandas as pd
 from scipy import sparse
 
 from ..runtime.spelling import option
-from .convert import BLOCK
 from .labels import show
-from .limits import MAX_COUNT
 
 Support = Literal["counts", "non_negative", "positive", "real"]
+
+BLOCK = 2**20  # cells handled at a time, which bounds every temporary
+# A damaged header could otherwise ask for more labels and row pointers than memory holds.
+MAX_DOCS, MAX_TERMS = 100_000_000, 10_000_000
+MAX_NONZEROS = 2**31 - 1  # the kernels index with int32
+MAX_COUNT = 2**53 - 1  # past it, float64 cannot tell one whole number from the next
 
 
 def check_support(matrix: sparse.csr_array, support: str, docs: pd.Index, terms: pd.Index) -> None:
@@ -20,13 +25,14 @@ def check_support(matrix: sparse.csr_array, support: str, docs: pd.Index, terms:
         raise ValueError(f"support must be one of {get_args(Support)}, not {support!r}.")
     if matrix.nnz == 0:
         raise ValueError("Every cell of the matrix is zero, so there is nothing to model.")
-    cells = [_first_zero(matrix)] if support == "positive" else []
+    cells = []
+    if support == "positive" and matrix.nnz < math.prod(matrix.shape):
+        row = (np.diff(matrix.indptr) < matrix.shape[1]).argmax()
+        cells.append((row, (matrix[[row]].toarray() == 0).argmax()))
     if (entry := _first_bad(matrix.data, support)) is not None:
-        cells.append(
-            (int(np.searchsorted(matrix.indptr, entry, "right") - 1), matrix.indices[entry])
-        )
-    if any(cells):
-        row, column = min(filter(None, cells))
+        cells.append((np.searchsorted(matrix.indptr, entry, "right") - 1, matrix.indices[entry]))
+    if cells:
+        row, column = min(cells)
         raise _refusal(matrix[row, column], docs[row], terms[column])
 
 
@@ -58,13 +64,6 @@ def _first_bad(data: np.ndarray, support: str) -> int | None:
     return None
 
 
-def _first_zero(matrix: sparse.csr_array) -> tuple[int, int] | None:
-    short_rows = np.flatnonzero(np.diff(matrix.indptr) < matrix.shape[1])
-    if not short_rows.size:
-        return None
-    return short_rows[0], (matrix[short_rows[:1]].toarray() == 0).argmax()
-
-
 def _refusal(value: float, doc: Any, term: Any) -> ValueError:
     tweedie = option("family", "tweedie:1.5")
     advice = (
@@ -89,3 +88,18 @@ def _refusal(value: float, doc: Any, term: Any) -> ValueError:
     return ValueError(
         f"The matrix has {cause}: {value} at document {show(doc)}, term {show(term)}. {advice}"
     )
+
+
+def check_size(shape: tuple[int, ...], n_nonzeros: int = 0) -> None:
+    """Refuse a shape that is not a matrix's, is empty or is past the limits."""
+    if len(shape) != 2:
+        raise ValueError(f"Expected a documents x terms matrix, got an array of shape {shape}.")
+    if min(shape) <= 0:
+        raise ValueError(f"The matrix is empty: it has {shape[0]} documents and {shape[1]} terms.")
+    for size, limit, what in [
+        (shape[0], MAX_DOCS, "documents"),
+        (shape[1], MAX_TERMS, "terms"),
+        (n_nonzeros, MAX_NONZEROS, "nonzero cells"),
+    ]:
+        if size > limit:
+            raise ValueError(f"The matrix has {size:,} {what}; the limit is {limit:,}.")

@@ -20,17 +20,13 @@ from .common import choose, extension, open_text, require
 from .layout import names_ids
 from .numbers import is_number
 
-WORKBOOKS = (".xlsx", ".xlsm")
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _LINES_SAMPLED = 50  # enough for a table's rows to outnumber its titles
 _SPACE_HANDICAP = 2  # spaces are mostly inside labels, so they must come before many numbers
 
 
 def read_grid(
-    path: Path,
-    sep: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    ids: Container[str] = (),
+    path: Path, sep: str | None, encoding: str | None, sheet: str | None, ids: Container[str] = ()
 ) -> pd.DataFrame:
     """The file's table. A line that begins with one of the `ids` is known to be no header."""
     if extension(path) in WORKBOOKS:
@@ -43,7 +39,22 @@ def read_grid(
     cells = np.full((len(rows), max(map(len, rows.values()))), None)
     for padded, row in zip(cells, rows.values(), strict=True):
         padded[: len(row)] = row
-    return _trim(pd.DataFrame(cells, index=list(rows), dtype=object, copy=False), ids)
+    grid = _trim(pd.DataFrame(cells, index=list(rows), dtype=object, copy=False), ids)
+    lengths = grid.iloc[1:].notna().sum(axis=1)
+    if lengths.nunique() > 1:
+        usual = lengths.mode().iloc[0]
+        line = lengths.index[lengths != usual][0]
+        raise ValueError(
+            f"Line {line} has {lengths[line]} cells, where others have {usual}. Look for a "
+            "missing cell, or for a separator inside a label or number that is not in quotes."
+        )
+    return grid
+
+
+def read_parquet(path: Path) -> pd.DataFrame:
+    """Parquet knows its header and its types, so it needs no grid."""
+    require("pyarrow")
+    return pd.read_parquet(path)
 
 
 def split_header(grid: pd.DataFrame) -> pd.DataFrame:
@@ -134,17 +145,4 @@ def _trim(grid: pd.DataFrame, ids: Container[str]) -> pd.DataFrame:
     for row in [*doubtful, *range(bottom, len(grid))]:
         text = " ".join(cells[row][filled[row]])
         warnings.warn(f"Left out line {grid.index[row]} as a note: {text!r}.", stacklevel=2)
-    grid = grid.iloc[top:bottom, filled[top:bottom].any(axis=0)]
-    _check_line_lengths(grid.iloc[1:])
-    return grid
-
-
-def _check_line_lengths(body: pd.DataFrame) -> None:
-    lengths = body.notna().sum(axis=1)
-    if lengths.nunique() > 1:
-        usual = lengths.mode().iloc[0]
-        line = lengths.index[lengths != usual][0]
-        raise ValueError(
-            f"Line {line} has {lengths[line]} cells, where others have {usual}. Look for a "
-            "missing cell, or for a separator inside a label or number that is not in quotes."
-        )
+    return grid.iloc[top:bottom, filled[top:bottom].any(axis=0)]

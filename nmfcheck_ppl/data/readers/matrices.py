@@ -12,7 +12,7 @@ from scipy import io, sparse
 
 from ...runtime.spelling import option
 from ..convert import check_indices
-from ..limits import check_size
+from ..support import check_size
 from .common import Contents, choose, first_existing, open_text, orient, read_labels
 
 LDAC_LINE = re.compile(r"\s*\d{1,10}(\s+\d{1,10}:[^\s:]+)*\s*")
@@ -20,10 +20,6 @@ _VALUE = rb"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 
 
 def read_matrix_market(path: Path, *, orientation: str | None = None) -> Contents:
-    return orient(load_matrix_market(path), orientation)
-
-
-def load_matrix_market(path: Path) -> Any:
     n_rows, n_columns, n_entries, layout, field, _ = io.mminfo(path)
     # Which side holds the documents is not known yet, and they have the higher limit.
     check_size((max(n_rows, n_columns), min(n_rows, n_columns)), n_entries)
@@ -31,7 +27,7 @@ def load_matrix_market(path: Path) -> Any:
     with opener(path, "rb") as file:
         _check_lines(file, [rb"\d+"] * 2 * (layout != "array") + [_VALUE] * (field != "pattern"))
         file.seek(0)
-        return io.mmread(_DeclaredReal(file), spmatrix=False)
+        return orient(io.mmread(_DeclaredReal(file), spmatrix=False), orientation)
 
 
 def _check_lines(file: IO[bytes], fields: list[bytes]) -> None:

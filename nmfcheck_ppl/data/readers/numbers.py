@@ -1,6 +1,8 @@
 """Numbers as people write them: 1234, 1,234, 1.234,0 or 1 234."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ import pandas as pd
 
 from ...runtime.spelling import option
 from ..labels import show
+
+Parse = Callable[[pd.DataFrame], np.ndarray]  # `to_numbers`, with its options set
 
 _CELLS_SAMPLED = 1000  # enough to tell words from numbers, however long the column
 _SPACES = " '\u00a0\u202f\u2019"  # these only ever separate thousands
@@ -77,3 +81,14 @@ def _parse(cell: str, mark: str) -> float:
     if not _NUMBER[mark].fullmatch(cell):
         return np.nan
     return float(re.sub(_THOUSANDS[mark], "", cell).replace(mark, "."))
+
+
+def with_types(facts: pd.DataFrame) -> pd.DataFrame:
+    """Read blanks and R's "NA" as missing, and columns of numbers as numbers."""
+    facts = facts.mask(facts.isin(["", "NA"]))
+    for name in facts.columns[facts.dtypes == "object"]:
+        # A code such as 007 is a name, and would be merged with 7.
+        if not facts[name].astype(str).str.match(r"0\d").any():
+            with suppress(ValueError, TypeError):
+                facts[name] = pd.to_numeric(facts[name])
+    return facts

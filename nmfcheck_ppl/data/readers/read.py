@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,14 +11,17 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
+import pandas as pd
+
 from ...runtime.spelling import option
 from ..counts import Counts
-from ..labels import as_labels, as_metadata
+from ..labels import are_positions, as_labels, as_metadata, index_by_ids
 from ..support import Support, check_entries
 from .common import FORMATS_READ, Contents, choose, extension, open_text, read_labels
-from .grids import WORKBOOKS
+from .grids import PARQUET, WORKBOOKS, read_grid, read_parquet, refuse_unnamed, split_header
+from .layout import names_ids
 from .matrices import LDAC_LINE, read_ldac, read_matrix_market, read_numpy, read_uci
-from .metadata import PARQUET, read_metadata
+from .numbers import with_types
 from .single_cell import label_files, read_10x, read_h5ad
 from .tables import read_table
 
@@ -32,6 +36,7 @@ READERS: dict[str, Callable[..., Contents]] = {
     "uci": read_uci,
     "ldac": read_ldac,
 }
+_FOR_EVERY_FORMAT = ("format", "metadata", "docs", "terms", "support", "encoding")
 _EXTENSIONS = {
     **dict.fromkeys((".csv", ".tsv", *WORKBOOKS, *PARQUET), "table"),
     **dict.fromkeys((".npz", ".npy"), "numpy"),
@@ -125,31 +130,17 @@ def read_counts(
     >>> nc.read_counts("counts.csv").terms.tolist()
     ['war', 'tax']
     """
-    options = {
-        "orientation": orientation,
-        "layer": layer,
-        "genome": genome,
-        "feature_type": feature_type,
-        "columns": columns,
-        "metadata_columns": metadata_columns,
-        "header": header,
-        "row_labels": row_labels,
-        "sheet": sheet,
-        "sep": sep,
-        "decimal": decimal,
-        "blank": blank,
-    }
+    options = dict(locals())  # a reader gets those that its signature names
     docs, terms = _load_labels(docs, encoding), _load_labels(terms, encoding)
     with _reading(path) as file:
-        format = choose(
-            "format", format or _find_format(file, orientation, encoding), list(READERS)
-        )
-        accepted = inspect.signature(READERS[format]).parameters
+        format = format or _find_format(file, orientation, encoding)
+        reader = READERS[choose("format", format, list(READERS))]
+        accepted = inspect.signature(reader).parameters
         for name, value in options.items():
-            if value is not None and name not in accepted:
+            if value is not None and name not in (*accepted, *_FOR_EVERY_FORMAT):
                 raise ValueError(f"{option(name)} does not apply to the format {format!r}.")
-        options |= {"format": format, "terms": terms, "encoding": encoding}
-        contents = READERS[format](file, **{n: v for n, v in options.items() if n in accepted})
+        options |= {"path": file, "format": format, "terms": terms}
+        contents = reader(**{name: options[name] for name in accepted})
         docs = contents.docs if docs is None else docs
         terms = contents.terms if terms is None else terms
         counts = Counts(contents.values, docs=docs, terms=terms, support=support)
@@ -161,7 +152,7 @@ def read_counts(
         ids = as_labels(docs, counts.shape[0], "document")  # before repeats were renamed
         if isinstance(metadata, str | PathLike):
             with _reading(metadata) as file:
-                metadata = read_metadata(file, ids, encoding)
+                metadata = _read_metadata(file, ids, encoding)
         for name, column in as_metadata(metadata, ids).set_axis(counts.docs).items():
             counts.metadata[name] = column
     return counts
@@ -215,3 +206,35 @@ def _reading(path: str | PathLike[str]) -> Iterator[Path]:
         raise
     except (OSError, EOFError, LookupError, OverflowError, BadZipFile, zlib.error) as error:
         raise ValueError(f"{file}: The file could not be read: {error}") from error
+
+
+def _read_metadata(path: Path, docs: pd.Index, encoding: str | None) -> pd.DataFrame:
+    """A table with a header, indexed by its column of document ids."""
+    if extension(path) in PARQUET:
+        return read_parquet(path)
+    grid = read_grid(path, sep=None, encoding=encoding, sheet=None, ids=docs.astype(str))
+    table = split_header(grid).reset_index(drop=True)
+    refuse_unnamed(table.columns[1:])
+    if not table.columns.is_unique:
+        raise ValueError("The metadata's columns need distinct names.")
+    # Any column of ranks would name unlabelled documents, so its heading must say that it does.
+    keys = table[list(filter(names_ids, table))] if are_positions(docs) else table
+    key = index_by_ids(keys, docs).index.name
+    if key and not names_ids(key) and _is_numbering(docs) and not _is_numbering(table[key]):
+        raise ValueError(
+            f"The column {key!r} may number the documents, or rank them. If it numbers them, "
+            "rename it 'id'. If not, replace it with a column 'id' that does."
+        )
+    if key is not None or not are_positions(docs):
+        # Without a key, the join will name the ids that the first column lacks.
+        return with_types(table.set_index(table.columns[0] if key is None else key))
+    if len(table) != len(docs):
+        raise ValueError(f"It has {len(table):,} rows for {len(docs):,} unlabelled documents.")
+    message = "The documents have no labels, so the metadata was matched to them by position."
+    warnings.warn(message, stacklevel=2)
+    return with_types(table)
+
+
+def _is_numbering(labels: pd.Index | pd.Series) -> bool:
+    """pandas and AnnData write 0, 1, 2 for documents that have no labels."""
+    return all(label == str(position) for position, label in enumerate(labels))

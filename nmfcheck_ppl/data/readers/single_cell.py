@@ -13,9 +13,9 @@ from ...runtime.spelling import option
 from ..convert import check_indices
 from ..counts import unpack
 from ..labels import show_some
-from ..limits import check_size
+from ..support import check_size
 from .common import FORMATS_READ, Contents, choose, first_existing, read_labels, require
-from .matrices import load_matrix_market
+from .matrices import read_matrix_market
 
 
 def read_h5ad(path: Path, *, layer: str | None = None) -> Contents:
@@ -86,7 +86,7 @@ def _load_folder(path: Path, genome: str | None) -> tuple[Any, list[str], pd.Dat
         features = pd.DataFrame({"name": table[0] + ":" + table[1] + "-" + table[2], "type": "SJ"})
     if genome == path.parent.name:
         features["genome"] = genome
-    return load_matrix_market(path), read_labels(files[0]), features
+    return read_matrix_market(path).values, read_labels(files[0]), features
 
 
 def _load_hdf5(path: Path, genome: str | None) -> tuple[Any, list[str], pd.DataFrame]:

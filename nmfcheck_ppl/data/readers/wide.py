@@ -11,10 +11,8 @@ from . import known
 from .common import Contents, orient
 from .grids import refuse_unnamed
 from .known import matches
-from .layout import has_row_labels, labels_first
-from .metadata import with_types
-from .numbers import to_numbers
-from .totals import without_totals
+from .layout import has_row_labels, labels_first, without_totals
+from .numbers import Parse, with_types
 
 _LABELS_SAMPLED = 3  # a tool's labels are all of one kind, so the first few tell
 _FIRST_YEAR, _LAST_YEAR = 1500, 2100  # any document's date, yet too narrow for a column of counts
@@ -40,12 +38,10 @@ def join_label_columns(table: pd.DataFrame) -> pd.DataFrame:
 def from_wide(
     table: pd.DataFrame,
     facts: pd.DataFrame,
-    *,
+    parse: Parse,
     orientation: str | None,
     row_labels: bool | None,
     all_are_counts: bool,
-    decimal: str | None,
-    blank: float | str | None,
 ) -> Contents:
     """Read the counts in `table`. `facts` are further columns that describe its rows."""
     is_named = not isinstance(table.columns, pd.RangeIndex)
@@ -74,7 +70,7 @@ def from_wide(
     refuse_unnamed(table.columns)
     columns = pd.Index(table.columns.tolist()) if is_named else None
 
-    values = to_numbers(table, decimal, blank)
+    values = parse(table)
     kept_rows = without_totals(values, rows, "row")
     kept_columns = without_totals(values.T, columns, "column")
     if rows is not None:
