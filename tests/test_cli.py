@@ -12,8 +12,7 @@ import pytest
 
 import nmfcheck_ppl as nc
 from nmfcheck_ppl.cli import main
-from nmfcheck_ppl.cli.flags import Flags
-from nmfcheck_ppl.cli.parser import READING, parse
+from nmfcheck_ppl.cli.flags import READING, Flags, parse
 from nmfcheck_ppl.runtime.spelling import Call, Spelling, option
 
 QUICK = "--n-outer 39 --no-posterior --seed 0"

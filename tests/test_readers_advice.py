@@ -12,8 +12,8 @@ import pytest
 
 from nmfcheck_ppl import read_counts
 from nmfcheck_ppl.cli import main
-from nmfcheck_ppl.cli.inputs import counts_of
-from nmfcheck_ppl.cli.parser import parse
+from nmfcheck_ppl.cli.commands import counts_of
+from nmfcheck_ppl.cli.flags import parse
 
 from .test_readers_tables import assert_reads_as
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from nmfcheck_ppl import read_counts
-from nmfcheck_ppl.cli.inputs import fixed_factors_of
-from nmfcheck_ppl.cli.parser import parse
+from nmfcheck_ppl.cli.commands import fixed_factors_of
+from nmfcheck_ppl.cli.flags import parse
 
 from .test_readers_tables import assert_reads_as
 

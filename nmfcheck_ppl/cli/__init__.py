@@ -6,8 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from ..runtime.spelling import spelled
-from .flags import Flags
-from .parser import parse
+from .flags import Flags, parse
 
 _USERS_ERRORS = (ValueError, OSError, ImportError, FloatingPointError, MemoryError)
 _INTERRUPTED = 130

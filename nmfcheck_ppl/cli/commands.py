@@ -2,7 +2,8 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,27 @@ import nmfcheck_ppl as nc  # its names load on first use, so a command imports o
 
 from ..data.counts import Counts
 from ..fits.display import topic_table
+from ..fits.fit import Fit
+from ..fits.fitting import family_of
 from ..reporting.verdict import verdict
 from ..results.inference_data import InferenceData, groups_of
-from ..results.netcdf import netcdf_file
 from ..runtime.files import atomic_path
 from ..runtime.seeds import as_seed
-from .inputs import cluster, counts_of, fixed_factors_of, given
-from .outputs import Written, as_json, check_folder, check_outputs, write_files
-from .parser import BOOTSTRAP, CHECKS
+from ..runtime.spelling import spelled
+from .flags import BOOTSTRAP, CHECKS, READING, Flags
+from .outputs import RESULT, Written, as_json, check_folder, check_output, output_paths, write_files
 
 Output = tuple[str, dict[str, Any], Written]
-RESULT, REPORT = "result.nc", "report.html"
 
 
 def run_command(args: Namespace) -> None:
     """Print the command's findings, even if one of its files could not be written."""
-    text, facts, (files, failures) = _COMMANDS[args.command](args)
+    if args.command == "report" and args.file.is_dir():
+        args.file /= RESULT
+    for path in output_paths(args):
+        check_output(args, path)
+    run = {"demo": _demo, "check": _check, "fit": _fit, "select-k": _select_k, "report": _report}
+    text, facts, (files, failures) = run[args.command](args)
     if files:
         text += f"\n\nWrote {' and '.join(map(str, files))}"
     print(as_json(facts | {"files": files}) if args.json else text)
@@ -35,38 +41,34 @@ def run_command(args: Namespace) -> None:
 
 
 def _demo(args: Namespace) -> Output:
-    check_outputs(args, *_result_files(args))
     counts = _announce(nc.datasets.state_of_the_union(600), args)
     idata = nc.check(counts, 5, group_by="era", block="speech", seed=0, progress=not args.quiet)
     return _conclude(idata, args)
 
 
 def _check(args: Namespace) -> Output:
-    check_outputs(args, *_result_files(args))
-    saved = args.fit and nc.Fit.load(args.fit)
+    saved = args.fit and Fit.load(args.fit)
     counts, fixed = _announce(counts_of(args, saved), args), fixed_factors_of(args)
     if args.checkpoint:
         check_folder(args.checkpoint)
         args.checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    with cluster(args.scheduler) as executor:
+    with _cluster(args.scheduler) as executor:
         idata = nc.check(
             counts, args.k, fit=saved, family=args.family, fixed_factors=fixed,
             posterior=not args.no_posterior, executor=executor, seed=args.seed,
-            progress=not args.quiet, **given(args, BOOTSTRAP, CHECKS),
+            progress=not args.quiet, **_given(args, BOOTSTRAP, CHECKS),
         )  # fmt: skip
     return _conclude(idata, args)
 
 
 def _fit(args: Namespace) -> Output:
-    files = [args.out] if args.out else []
-    check_outputs(args, *files)
     counts = _announce(counts_of(args), args)
     found = nc.fit(
         counts, args.k, family=args.family, fixed_factors=fixed_factors_of(args),
         n_starts=args.n_starts, seed=args.seed, progress=not args.quiet,
     )  # fmt: skip
     found.record["orientation"] = counts.orientation
-    written = write_files(args, dict.fromkeys(files, found.save))
+    written = write_files(args, found.save)
     facts = {
         **_shape(counts),
         "family": found.family.name,
@@ -80,49 +82,34 @@ def _fit(args: Namespace) -> Output:
 
 
 def _select_k(args: Namespace) -> Output:
-    files = [args.out] if args.out else []
-    check_outputs(args, *files)
     counts, seed = _announce(counts_of(args), args), as_seed(args.seed)
-    with cluster(args.scheduler) as executor:
+    with _cluster(args.scheduler) as executor:
         table = nc.select_k(
             counts, args.ks, test=not args.no_test, executor=executor, seed=seed,
-            progress=not args.quiet, **given(args, ["family"], BOOTSTRAP),
+            progress=not args.quiet, **_given(args, ["family"], BOOTSTRAP),
         )  # fmt: skip
 
     def save(path: Path) -> None:
         with atomic_path(path) as scratch:
             table.assign(orientation=counts.orientation).to_csv(scratch)
 
-    written = write_files(args, dict.fromkeys(files, save))
+    written = write_files(args, save)
     best = table["recommended"].idxmax()
-    shown = (
-        table.drop(columns=["recommended", "note"], errors="ignore")
-        .dropna(axis="columns", how="all")
-        .reset_index()
-    )
-    lines = [
-        table["note"][best]
-        if "note" in table
-        else f"Recommended: k = {best}, the smallest within one standard error of the best.",
-        f"Read as: {counts.orientation}\n",
-        shown.to_string(
-            index=False,
-            formatters={"p_value": "{:.2g}".format},
-            float_format="{:,.2f}".format,
-            na_rep="",
-        ),
-    ]
+    shown = table.drop(columns=["recommended", "note"], errors="ignore").dropna(axis=1, how="all")
+    advice = f"Recommended: k = {best}, the smallest within one standard error of the best."
+    rows = shown.reset_index().to_string(
+        index=False, formatters={"p_value": "{:.2g}".format}, float_format="{:,.2f}".format,
+        na_rep="",
+    )  # fmt: skip
+    headline = table["note"][best] if "note" in table else advice
     facts = {**_shape(counts), "recommended": best, "seed": seed, "table": table}
-    return "\n".join(lines), facts, written
+    return f"{headline}\nRead as: {counts.orientation}\n\n{rows}", facts, written
 
 
 def _report(args: Namespace) -> Output:
-    args.file = args.file / RESULT if args.file.is_dir() else args.file
-    page = args.out or netcdf_file(args.file).with_name(REPORT)
-    check_outputs(args, page)
     idata = nc.load_result(args.file)
-    text, facts = _verdict_output(idata, args)
-    return text, facts, write_files(args, {page: partial(_write_page, idata, args)})
+    text, facts = _verdict_output(idata, args.alpha)
+    return text, facts, write_files(args, partial(nc.report, idata, alpha=args.alpha))
 
 
 def _announce(counts: Counts, args: Namespace) -> Counts:
@@ -137,23 +124,15 @@ def _shape(counts: Counts) -> dict[str, Any]:
     return {"n_docs": n_docs, "n_terms": n_terms, "orientation": counts.orientation}
 
 
-def _result_files(args: Namespace) -> list[Path]:
-    return [args.out / RESULT, args.out / REPORT] if args.out else []
-
-
 def _conclude(idata: InferenceData, args: Namespace) -> Output:
     """The result is saved first, so that no failure in showing it can lose it."""
-    writers = partial(nc.save_result, idata), partial(_write_page, idata, args)
-    written = write_files(args, dict(zip(_result_files(args), writers, strict=False)))
-    return *_verdict_output(idata, args), written
+    written = write_files(args, partial(nc.save_result, idata), partial(nc.report, idata))
+    return *_verdict_output(idata), written
 
 
-def _write_page(idata: InferenceData, args: Namespace, path: Path) -> None:
-    nc.report(idata, path, alpha=vars(args).get("alpha"))
-
-
-def _verdict_output(idata: InferenceData, args: Namespace) -> tuple[str, dict[str, Any]]:
-    found, groups = verdict(idata, vars(args).get("alpha")), groups_of(idata)
+def _verdict_output(idata: InferenceData, alpha: float | None = None) -> tuple[str, dict[str, Any]]:
+    """With no `alpha`, the level is the check's own."""
+    found, groups = verdict(idata, alpha), groups_of(idata)
     facts = dict(vars(found))
     if "bootstrap" in groups:
         test = groups["bootstrap"].isel(statistic=0)
@@ -162,13 +141,45 @@ def _verdict_output(idata: InferenceData, args: Namespace) -> tuple[str, dict[st
         facts |= {"seed": test.attrs["seed"]}
     if "documents" in groups:
         facts["orientation"] = groups["documents"].attrs["orientation"]
-    return nc.summary(idata, alpha=vars(args).get("alpha")), facts
+    return nc.summary(idata, alpha=alpha), facts
 
 
-_COMMANDS: dict[str, Callable[[Namespace], Output]] = {
-    "demo": _demo,
-    "check": _check,
-    "fit": _fit,
-    "select-k": _select_k,
-    "report": _report,
-}
+def _given(args: Namespace, *names: Iterable[str]) -> dict[str, Any]:
+    """These options, where the user set them, so that the defaults stay the library's."""
+    values = {name: vars(args)[name] for some in names for name in some}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def counts_of(args: Namespace, fit: Fit | None = None) -> Counts:
+    support = family_of(args.family, fit).support
+    return nc.read_counts(args.file, support=support, **_given(args, READING))
+
+
+def fixed_factors_of(args: Namespace) -> Fit | Counts | None:
+    path = args.fixed_factors
+    if path is None:
+        return None
+    if path.suffix == ".nc":
+        return Fit.load(path)
+    options = {"decimal": args.decimal, "encoding": args.encoding}  # the rest describe the counts
+    try:
+        with spelled(Flags(Namespace(**options))):
+            return nc.read_counts(
+                path, orientation="terms-by-docs", support="non_negative", **options
+            )
+    except ValueError as error:
+        raise ValueError(
+            f"{error} (Only --decimal and --encoding apply to this file. For other options, read "
+            "it with nc.read_counts() in Python.)"
+        ) from error
+
+
+def _cluster(address: str | None) -> AbstractContextManager[Any]:
+    """A Dask client, or None for this machine's own cores."""
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ImportError("--scheduler needs Dask: pip install 'nmfcheck_ppl[cluster]'.") from error
+    return Client(address, set_as_default=False)

@@ -4,35 +4,42 @@ import json
 import os
 import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..results.left_out import reason_of
+from ..results.netcdf import netcdf_file
+
+RESULT, REPORT = "result.nc", "report.html"
+Written = tuple[list[Path], list[str]]  # the files, and why any others failed
 
 
-class Written(NamedTuple):
-    files: list[Path]
-    failures: list[str]
+def output_paths(args: Namespace) -> list[Path]:
+    if args.command == "report":
+        return [args.out or netcdf_file(args.file).with_name(REPORT)]
+    if args.out is None:
+        return []
+    is_folder = args.command in ("demo", "check")
+    return [args.out / RESULT, args.out / REPORT] if is_folder else [args.out]
 
 
-def check_outputs(args: Namespace, *paths: Path) -> None:
-    """Refuse paths that cannot be written, or that hold something that is not ours to replace."""
-    inputs = [v for n, v in vars(args).items() if n != "out" and isinstance(v, Path)]
+def check_output(args: Namespace, path: Path) -> None:
+    """Refuse a path that cannot be written, or that holds something not ours to replace."""
+    inputs = [v.resolve() for n, v in vars(args).items() if n != "out" and isinstance(v, Path)]
     checkpoint = vars(args).get("checkpoint")
-    for path in paths:
-        if path.is_dir():
-            raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
-        if any(path.resolve() == other.resolve() for other in inputs):
-            raise FileExistsError(f"{path} is an input of this command. Choose another --out.")
-        if checkpoint and checkpoint.resolve() in path.resolve().parents:
-            raise NotADirectoryError(f"Cannot write {path}: {checkpoint} is the checkpoint's file.")
-        if os.path.lexists(path) and not args.force:
-            raise FileExistsError(f"{path} exists. Pass --force to replace it.")
-        check_folder(path)
+    if path.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
+    if path.resolve() in inputs:
+        raise FileExistsError(f"{path} is an input of this command. Choose another --out.")
+    if checkpoint and checkpoint.resolve() in path.resolve().parents:
+        raise NotADirectoryError(f"Cannot write {path}: {checkpoint} is the checkpoint's file.")
+    if os.path.lexists(path) and not args.force:
+        raise FileExistsError(f"{path} exists. Pass --force to replace it.")
+    check_folder(path)
 
 
 def check_folder(path: Path) -> None:
@@ -48,18 +55,18 @@ def check_folder(path: Path) -> None:
         raise OSError(f"Cannot write {path} in {nearest}: {error.strerror}.") from error
 
 
-def write_files(args: Namespace, writers: Mapping[Path, Callable[[Path], object]]) -> Written:
+def write_files(args: Namespace, *writers: Callable[[Path], object]) -> Written:
     """Write each file that can be written, so that one failure does not lose the whole work."""
-    written = Written([], [])
-    for path, write in writers.items():
+    files, failures = [], []
+    for path, write in zip(output_paths(args), writers, strict=False):
         try:
-            check_outputs(args, path)  # again, since a file may have appeared during the work
+            check_output(args, path)  # again, since a file may have appeared during the work
             path.parent.mkdir(parents=True, exist_ok=True)
             write(path)
-            written.files.append(path)
+            files.append(path)
         except Exception as error:
-            written.failures.append(f"{path} was not written. {reason_of(error)}")
-    return written
+            failures.append(f"{path} was not written. {reason_of(error)}")
+    return files, failures
 
 
 def as_json(facts: dict[str, Any]) -> str:
