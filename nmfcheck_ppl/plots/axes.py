@@ -1,6 +1,7 @@
-"""What the plots share: their Axes, their colours, and labels that stay plain text."""
+"""What the plots share: their Axes, colours, plain-text labels, and an axis that skips gaps."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import matplotlib as mpl
@@ -8,12 +9,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.font_manager import FontProperties
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import MaxNLocator
+from scipy.interpolate import make_interp_spline
 
 from ..runtime.arguments import one_of
 
 NEUTRAL = "0.6"
 _SHADES = (0.0, 0.5, -0.4, 0.25, -0.2)  # towards white, or if negative towards black
+_GAP, _MARGIN = 0.2, 0.12  # on the page, as shares of the widest sample
 
 
 def axes_for(ax: Axes | None, n_rows: int = 0, *, widen: float = 1) -> Axes:
@@ -54,14 +57,10 @@ def plain(label: Any, width: int = 28) -> str:
     return text.replace("$", r"\$")
 
 
-def number(value: float) -> str:
-    """Four digits, or all of a whole part that is longer."""
+def number(value: float, _tick: float = 0) -> str:
+    """Four digits, or all of a whole part that is longer. It also serves as a tick formatter."""
     text = f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
     return text.replace("-", "\N{MINUS SIGN}")
-
-
-def plain_numbers() -> FuncFormatter:
-    return FuncFormatter(lambda value, _: number(value))
 
 
 def percent_axis(ax: Axes, label: str, n_ticks: int = 4) -> None:
@@ -95,3 +94,49 @@ def pick(value: Any, name: str, choices: Iterable[Any]) -> int:
     labels = np.asarray(choices).tolist()
     one_of(value, name, labels)
     return labels.index(value)
+
+
+def skip_gaps(ax: Axes, samples: Iterable[np.ndarray]) -> None:
+    """Shrink each gap that is wider than any sample, and mark it. Data keep their own units."""
+    ranges = sorted((float(sample.min()), float(sample.max())) for sample in samples)
+    widest = max(high - low for low, high in ranges)
+    stretches = [list(ranges[0])]
+    for low, high in ranges[1:]:
+        if low - stretches[-1][1] > widest:
+            stretches.append([low, high])
+        else:
+            stretches[-1][1] = max(high, stretches[-1][1])
+    if len(stretches) == 1 or widest <= 1e-9 * np.abs(ranges).max():
+        return
+
+    knots = (np.array(stretches) + np.array([-1, 1]) * _MARGIN * widest).ravel()
+    lengths = np.diff(knots)
+    lengths[1::2] = _GAP * widest
+    places = np.append(0, lengths.cumsum())
+    to_page, to_data = map(partial(make_interp_spline, k=1), (knots, places), (places, knots))
+    ax.set_xscale("function", functions=(to_page, to_data))
+    ax.set_xlim(knots[0], knots[-1])
+
+    ticks, texts = [], []
+    for (low, high), length in zip(stretches, lengths[::2], strict=True):
+        n_labels = 6 if max(-low, high) < 1000 else 4  # that the whole axis has room for
+        values = _ticks(low, high, n_labels * length / places[-1])
+        ticks += values
+        # Narrow stretches of large numbers need more than four digits.
+        texts += [f"{v:,.10g}" if len(values) > 1 else number(v) for v in values]
+    ax.set_xticks(ticks, [text.replace("-", "\N{MINUS SIGN}") for text in texts])
+    ax.set_xticks([], minor=True)
+    for middle in knots[1:-1].reshape(-1, 2).mean(axis=1):
+        ax.axvline(middle, color=ink(), linestyle=":", linewidth=0.8, alpha=0.5)
+        ax.text(
+            middle, 0, "//", transform=ax.get_xaxis_transform(), ha="center", va="center",
+            size="large", bbox={"facecolor": ax.figure.get_facecolor(), "linewidth": 0, "pad": 1},
+        )  # fmt: skip
+
+
+def _ticks(low: float, high: float, room: float) -> list[float]:
+    """About `room` round values within the stretch, or else its middle."""
+    if high == low or room < 1.5:
+        return [(low + high) / 2]
+    values = MaxNLocator(round(room) + 1, steps=[1, 2, 5, 10], min_n_ticks=2).tick_values(low, high)
+    return [value for value in values if low <= value <= high]

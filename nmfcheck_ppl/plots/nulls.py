@@ -12,8 +12,7 @@ from scipy.stats import kstwo
 from ..checks.bootstrap.outcome import nulls_of
 from ..checks.bootstrap.pvalues import deviation
 from ..results.inference_data import InferenceData, group
-from .axes import NEUTRAL, axes_for, ink, label_rows, legend_above, pick, plain, plain_numbers
-from .broken_axis import skip_gaps
+from .axes import NEUTRAL, axes_for, ink, label_rows, legend_above, number, pick, plain, skip_gaps
 
 _MADE_BY = {"bootstrap": "bootstrap() or check()", "predictive": "predictive_checks() or check()"}
 _N_BINS = 20
@@ -116,7 +115,7 @@ def plot_bootstrap_vs_predictive(idata: InferenceData, *, ax: Axes | None = None
     marks = np.array([2, *10 ** np.arange(1, np.log10(max(-low, high, 1) * 1.5))])
     ax.set_xticks([*-marks, 0, *marks])
     ax.set_xlim(1.5 * low, 1.5 * high)
-    ax.xaxis.set_major_formatter(plain_numbers())
+    ax.xaxis.set_major_formatter(number)
     ax.set_xlabel("z (the band is ±2)")
     legend_above(ax, "Distance from the null")
     return ax

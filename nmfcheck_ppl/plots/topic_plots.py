@@ -1,4 +1,4 @@
-"""What a fit says: its topics, and how the documents use them."""
+"""A fit's topics, how the documents use them, and how k and the fit itself were reached."""
 
 import textwrap
 from typing import Any
@@ -6,19 +6,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from ..data.labels import as_column, show, show_some
 from ..fits.display import topic_table
 from ..fits.fit import Fit
-from ..results.data_groups import metadata_of
 from ..results.inference_data import InferenceData, group, groups_of
+from ..results.netcdf import metadata_of
 from ..runtime.arguments import whole_number
-from .axes import axes_for, label_rows, percent_axis, pick, plain, topic_colors
+from .axes import (
+    axes_for,
+    ink,
+    label_rows,
+    legend_above,
+    number,
+    percent_axis,
+    pick,
+    plain,
+    topic_colors,
+)
 
 _MOST_TOPICS = 50  # rows that one page has room for
 _MOST_COLUMNS = 600  # about one for each pixel
 _LEGEND_ROWS, _MOST_IN_LEGEND = 13, 26  # two columns as tall as the plot
 _MOST_GROUP_LABELS = 24  # more slanted labels than this overlap
+_SELECT_K_COLUMNS = ["difference", "difference_se", "recommended"]
 
 
 def as_fit(source: Fit | InferenceData) -> Fit:
@@ -131,6 +143,77 @@ def plot_structure(fit: Fit | InferenceData, by: Any = None, *, ax: Axes | None 
         _mark_groups(ax, names, bounds)
     elif len(order) <= _MOST_GROUP_LABELS:
         _mark_groups(ax, labels.index[order], edges)
+    return ax
+
+
+def plot_select_k(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draw how far each k falls short of the best held-out log-likelihood.
+
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        From `select_k`.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_select_k(nc.select_k(X, range(1, 7), test=False, seed=0))
+    """
+    if not isinstance(table, pd.DataFrame) or not set(_SELECT_K_COLUMNS) <= set(table):
+        raise ValueError(f"Expected the table of select_k(), with the columns {_SELECT_K_COLUMNS}.")
+    table = table.set_index("k") if "k" in table else table  # as when read back from a CSV file
+    ax = axes_for(ax)
+    ax.errorbar(
+        table.index, table["difference"], table["difference_se"], marker="o", color="C0",
+        label="±1 standard error",
+    )  # fmt: skip
+    for k, difference in table.loc[table["recommended"], "difference"].items():
+        ax.plot(
+            k, difference, "o", color=ink(), markersize=13, markerfacecolor="none",
+            markeredgewidth=1.5, label=f"recommended: k = {k}",
+        )  # fmt: skip
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.yaxis.set_major_formatter(number)
+    ax.set(xlabel="number of topics, k", ylabel="difference from the best")
+    legend_above(ax, "Held-out log-likelihood")
+    return ax
+
+
+def plot_fit_progress(fit: Fit | InferenceData, *, ax: Axes | None = None) -> Axes:
+    """Draw how the winning start's deviance approached its last value.
+
+    Parameters
+    ----------
+    fit : Fit or InferenceData
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_fit_progress(nc.fit(X, 2, seed=0))
+    """
+    fit = as_fit(fit)
+    if fit.history is None or fit.history.empty:
+        raise ValueError("This fit has no history: it was made elsewhere, not by fit().")
+    deviance = fit.history["deviance"].to_numpy()
+    gaps = deviance - deviance[-1]
+    ax = axes_for(ax)
+    # Linear near zero, since the last gap is zero and a MAP fit's may be negative.
+    largest = np.abs(gaps[np.isfinite(gaps)]).max(initial=0) or 1
+    ax.set_yscale("symlog", linthresh=10 ** (np.ceil(np.log10(largest)) - 5))
+    ax.plot(gaps, ".-", color="C0")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.yaxis.set_major_formatter(number)
+    status = "Converged" if fit.converged else "Not converged"
+    ax.set(xlabel="iteration", ylabel="deviance above the last")
+    ax.set_title(f"{status} at a deviance of {number(deviance[-1])}")
     return ax
 
 
