@@ -41,11 +41,8 @@ def _headline(fit: "Fit") -> list[str]:
     facts = ["made elsewhere; it has seen no data"]
     if fit.deviance is not None:
         status = "converged" if fit.converged else "NOT converged"
-        facts = [
-            "MAP" if fit.prior else "minimum divergence",
-            f"deviance {fit.deviance:,.8g}",
-            status,
-        ]
+        method = "MAP" if fit.prior else "minimum divergence"
+        facts = [method, f"deviance {fit.deviance:,.8g}", status]
     if fit.dispersion is not None:
         facts.append(
             f"{'median ' * fit.dispersion.ndim}dispersion {float(fit.dispersion.median()):.3g}"

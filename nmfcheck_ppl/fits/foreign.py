@@ -1,5 +1,6 @@
 """Read factors and fits that were made elsewhere."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -170,7 +171,8 @@ def _from_sklearn(model: Any, counts: Counts) -> _Parts:
     factors = estimator.components_.T
     names = getattr(estimator, "feature_names_in_", None)
     known = pd.RangeIndex(len(factors)) if names is None else pd.Index(names)
-    if names is None and estimator is not model and _knows_terms(model[0]):
+    first = None if estimator is model else model[0]
+    if names is None and (hasattr(first, "vocabulary_") or hasattr(first, "feature_names_in_")):
         known = pd.Index(model[:-1].get_feature_names_out())
     terms = match(counts.terms, known, "term", "the estimator")
     matrix = counts.matrix[:, np.argsort(terms)].astype(factors.dtype)
@@ -179,21 +181,15 @@ def _from_sklearn(model: Any, counts: Counts) -> _Parts:
     return estimator.transform(matrix), factors, terms, hasattr(estimator, "doc_topic_prior_")
 
 
-def _knows_terms(step: Any) -> bool:
-    return hasattr(step, "vocabulary_") or hasattr(step, "feature_names_in_")
-
-
 def _from_gensim(model: Any, counts: Counts) -> _Parts:
     factors = model.get_topics().T
     words = pd.Index([model.id2word[i] for i in range(len(factors))])
     if not counts.terms.isin(words).any() and words.astype(str).str.isdecimal().all():
         words = words.astype(int)  # with no dictionary, gensim's words are the columns' numbers
     terms = match(counts.terms, words, "term", "the model")
-    ends = counts.matrix.indptr[1:-1]
-    rows = np.split(terms[counts.matrix.indices], ends), np.split(counts.matrix.data, ends)
-    corpus = [
-        list(zip(ids.tolist(), n.tolist(), strict=True)) for ids, n in zip(*rows, strict=True)
-    ]
+    matrix = counts.matrix
+    cells = list(zip(terms[matrix.indices].tolist(), matrix.data.tolist(), strict=True))
+    corpus = [cells[start:end] for start, end in pairwise(matrix.indptr)]
     # Inference draws from the model's generator, which the caller may rely on.
     state = model.random_state.get_state()
     loadings = model.inference(corpus)[0]

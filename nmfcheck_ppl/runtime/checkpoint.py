@@ -1,5 +1,6 @@
 """Keep a long run's arrays on disk, so that a rerun continues it."""
 
+import hashlib
 import json
 import os
 import re
@@ -109,3 +110,12 @@ class Checkpoint:
                 "replicates from a shrunken fit, and the test now draws them from the fit itself. "
                 "The file is unchanged. Give another path to start again."
             )
+
+
+def fingerprint(*arrays: np.ndarray) -> str:
+    """Tells whether arrays are the ones seen before."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:32]

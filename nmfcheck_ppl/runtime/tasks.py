@@ -9,7 +9,7 @@ from typing import Any
 
 from .threads import n_threads, one_core, task_group
 
-Work = Callable[[Any, Any], Any]
+Work = Callable[[Any, Any], Any]  # it never returns None
 
 _shared_here: dict[str, Any] = {}  # in a worker process: the latest run's shared argument
 
@@ -35,11 +35,16 @@ def results_in_order(
     if executor is None and width == 1:
         yield from (work(shared, task) for task in tasks)
         return
-    with _workers(work, shared, executor, width) as (submit, collect):
+
+    def collect(future: Any, task: Any) -> Any:
+        result = future.result()  # None from a worker that lacks `shared`, which it then gets
+        return submit(task, True).result() if result is None else result
+
+    with _submitter(work, shared, executor) as submit:
         pending: deque[tuple[Any, Any]] = deque()
         try:
             for number, task in enumerate(tasks):
-                pending.append((submit(task, number), task))
+                pending.append((submit(task, number < width), task))
                 if len(pending) > 2 * width:
                     yield collect(*pending.popleft())
             while pending:
@@ -50,31 +55,20 @@ def results_in_order(
 
 
 @contextmanager
-def _workers(work: Work, shared: Any, executor: Any, width: int) -> Iterator[tuple[Work, Work]]:
-    """How to submit a numbered task, and how to collect its result."""
+def _submitter(work: Work, shared: Any, executor: Any) -> Iterator[Callable[[Any, bool], Any]]:
+    """Gives submit(task, send). A plain executor's workers keep `shared` once it is sent."""
     if executor is None:
         with task_group() as submit:
-            yield lambda task, _: submit(work, shared, task), _result
+            yield lambda task, _: submit(work, shared, task)
     elif _is_dask(executor):
         # As a task's result it reaches each worker once, and survives the death of them all.
         handle = executor.submit(_Sealed.open, _Sealed(shared), pure=False)
-        yield lambda task, _: executor.submit(_alone, work, handle, task, pure=False), _result
+        yield lambda task, _: executor.submit(_alone, work, handle, task, pure=False)
     else:
-        yield _sent_once(work, shared, executor, width)
-
-
-def _sent_once(work: Work, shared: Any, executor: Executor, width: int) -> tuple[Work, Work]:
-    """The first tasks carry `shared`, and workers keep it. One that lacks it gets it then."""
-    key = uuid.uuid4().hex
-
-    def submit(task: Any, number: int) -> Any:
-        return executor.submit(_with_kept, work, key, shared if number < width else None, task)
-
-    def collect(future: Any, task: Any) -> Any:
-        result = future.result()
-        return submit(task, 0).result() if result is None else result
-
-    return submit, collect
+        key = uuid.uuid4().hex
+        yield lambda task, send: executor.submit(
+            _with_kept, work, key, shared if send else None, task
+        )
 
 
 class _Sealed:
@@ -89,10 +83,6 @@ class _Sealed:
 
 def _is_dask(executor: Any) -> bool:
     return hasattr(executor, "scheduler_info")
-
-
-def _result(future: Any, _: Any) -> Any:
-    return future.result()
 
 
 def _alone(work: Work, shared: Any, task: Any) -> Any:

@@ -16,6 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _local = threading.local()
+_blas = cache(ThreadpoolController)  # finding the libraries is slow
 _blas_lock, _blas_limit, _n_blas_callers = threading.Lock(), ExitStack(), 0
 
 
@@ -32,11 +33,6 @@ def one_core() -> Iterator[None]:
         yield
     finally:
         _local.is_worker = before
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 @contextmanager

@@ -143,7 +143,7 @@ def without_totals(values: np.ndarray, labels: pd.Index | None, what: str) -> np
             warnings.warn(f"Left out the {what} {show(label)}: it holds totals.", stacklevel=2)
             keep[row] = False
             return keep
-        if is_sum and min(len(values) - 1, np.count_nonzero(values[row])) >= _FEWEST_SUMMED:
+        if is_sum and min(len(values) - 1, int(np.count_nonzero(values[row]))) >= _FEWEST_SUMMED:
             message = f"The {what} {show(label)} is the sum of the others. {_KEPT}"
             warnings.warn(message, stacklevel=2)
     # Anywhere but last, a plain "total" is more likely a word of the vocabulary.
