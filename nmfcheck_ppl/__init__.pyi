@@ -25,8 +25,8 @@ from .plots.nulls import plot_predictive as plot_predictive
 from .plots.places import plot_mean_variance as plot_mean_variance
 from .plots.places import plot_mimno_blei as plot_mimno_blei
 from .plots.places import plot_misfit as plot_misfit
-from .plots.search_plots import plot_fit_progress as plot_fit_progress
-from .plots.search_plots import plot_select_k as plot_select_k
+from .plots.topic_plots import plot_fit_progress as plot_fit_progress
+from .plots.topic_plots import plot_select_k as plot_select_k
 from .plots.topic_plots import plot_structure as plot_structure
 from .plots.topic_plots import plot_top_terms as plot_top_terms
 from .reporting.page import report as report

@@ -8,8 +8,8 @@ import xarray as xr
 from scipy.stats import false_discovery_control
 
 from ..data.labels import as_column, show, show_some
-from ..results.data_groups import metadata_of
 from ..results.inference_data import InferenceData, group
+from ..results.netcdf import metadata_of
 from ..runtime.arguments import proportion
 
 _MADE_BY = "bootstrap() or check()"

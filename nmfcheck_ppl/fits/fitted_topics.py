@@ -13,7 +13,7 @@ from ..families.family import Family
 from ..parameters.estimates import Estimates
 from ..parameters.priors import Prior
 from ..parameters.trimmed import Trimmed
-from ..runtime.fingerprint import fingerprint
+from ..runtime.checkpoint import fingerprint
 from ..solver.estimator import Estimator
 from ..solver.search import default_n_starts
 from . import fitting

@@ -9,8 +9,8 @@ from ..fits.fitting import family_of
 from ..parameters.priors import Prior
 from ..posterior.cell_sample import CellSample
 from ..posterior.chains import Sampler, Schedule, stacked
-from ..results.data_groups import data_groups
 from ..results.inference_data import InferenceData, require_same_model, with_groups
+from ..results.netcdf import data_groups
 from ..runtime.progress import counted, progress_bar
 from ..runtime.seeds import as_seed, stream
 from .choice import ModelChoice

@@ -25,8 +25,7 @@ from ..parameters.trimmed import Frame
 from ..posterior import gibbs
 from ..posterior.chains import Schedule
 from ..posterior.target import Target
-from ..runtime.checkpoint import Checkpoint
-from ..runtime.fingerprint import fingerprint
+from ..runtime.checkpoint import Checkpoint, fingerprint
 from ..solver.estimator import Estimator
 from ..statistics.catalogue import STATISTICS
 from ..statistics.statistic import Statistic

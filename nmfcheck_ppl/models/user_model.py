@@ -22,8 +22,7 @@ from ..posterior.chains import Chain, Run, Schedule, Values, mixing, sample_stat
 from ..posterior.nuts import Transition, nuts_transitions, random_key
 from ..results.left_out import Lacking
 from ..results.netcdf import attributes
-from ..runtime.checkpoint import Checkpoint
-from ..runtime.fingerprint import fingerprint
+from ..runtime.checkpoint import Checkpoint, fingerprint
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import stream
 from ..statistics.dispersion import DISPERSION

@@ -17,7 +17,7 @@ from numpyro.primitives import Messenger
 
 from ..fits.prediction import Moments
 from ..posterior.nuts import TRACING, in_float64, random_key
-from ..runtime.fingerprint import fingerprint
+from ..runtime.checkpoint import fingerprint
 
 _MOST_CELLS = 20_000_000  # a user's model works on dense matrices
 MULTINOMIAL_LAWS = dist.MultinomialProbs, dist.MultinomialLogits

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ..data.counts import Counts
 from ..kernels.batch import CountBatch
-from ..runtime.fingerprint import fingerprint
+from ..runtime.checkpoint import fingerprint
 from .estimates import Estimates
 
 

@@ -14,8 +14,7 @@ from matplotlib.figure import Figure
 from ..plots.axes import height_for
 from ..plots.nulls import plot_bootstrap, plot_bootstrap_vs_predictive, plot_pp, plot_predictive
 from ..plots.places import plot_mean_variance, plot_mimno_blei, plot_misfit
-from ..plots.search_plots import plot_fit_progress
-from ..plots.topic_plots import plot_structure
+from ..plots.topic_plots import plot_fit_progress, plot_structure
 from ..results.inference_data import InferenceData, groups_of
 
 _SIZE = 5.2, 3.6  # inches: narrow enough to read on a phone

@@ -14,8 +14,8 @@ from ..checks.misfit import misfit
 from ..fits.display import topic_table
 from ..plots.axes import number
 from ..plots.topic_plots import as_fit
-from ..results.data_groups import metadata_of
 from ..results.inference_data import Groups, InferenceData, groups_of
+from ..results.netcdf import metadata_of
 from ..runtime.files import atomic_path
 from .figures import figures
 from .verdict import level_of, verdict

@@ -14,7 +14,6 @@ from ...fits.fitting import Backend
 from ...models.choice import ModelChoice
 from ...models.model import Model
 from ...parameters.priors import Prior
-from ...results.data_groups import data_groups
 from ...results.inference_data import (
     Groups,
     InferenceData,
@@ -23,8 +22,8 @@ from ...results.inference_data import (
     with_groups,
 )
 from ...results.left_out import optional_step
-from ...results.netcdf import attributes
-from ...runtime.fingerprint import fingerprint
+from ...results.netcdf import attributes, data_groups
+from ...runtime.checkpoint import fingerprint
 from ...runtime.spelling import option
 from ...statistics.catalogue import Choices, choose_statistics
 from ...statistics.dispersion import DISPERSION

@@ -12,7 +12,7 @@ from ...fits.fitted_topics import prepare
 from ...fits.fitting import family_of
 from ...results.inference_data import InferenceData, with_groups
 from ...runtime.arguments import whole_number
-from ...runtime.fingerprint import fingerprint
+from ...runtime.checkpoint import fingerprint
 from ...runtime.progress import progress_bar
 from ...runtime.seeds import as_seed, stream
 from ..bootstrap.procedure import NothingToTest
