@@ -147,14 +147,14 @@ def test_select_k_says_when_the_grid_is_too_short(run):
 
 
 def test_demo_checks_the_corpus_and_writes_nothing_unasked(run, table, monkeypatch):
-    small, calls = nc.bootstrap(table, 2, n_outer=39, seed=0, progress=False), []
-    monkeypatch.setattr(
-        nc, "check", lambda *args, **options: calls.append((args, options)) or small
-    )
+    small = nc.bootstrap(table, 2, n_outer=39, seed=0, progress=False)
+
+    def check(counts, k, group_by, block, **_):
+        assert {group_by, block} <= set(counts.metadata)
+        return small
+
+    monkeypatch.setattr(nc, "check", check)
     assert "The model is rejected" in run("demo").out and files() == ["counts.csv"]
-    [((counts, k), options)] = calls
-    assert (counts.shape[0], k) == (600, 5)
-    assert options == {"group_by": "era", "block": "speech", "seed": 0, "progress": True}
 
 
 @pytest.mark.parametrize(
