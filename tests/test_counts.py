@@ -12,7 +12,7 @@ from scipy import sparse
 
 from nmfcheck_ppl import Counts
 from nmfcheck_ppl.data.counts import as_counts
-from nmfcheck_ppl.data.support import MAX_TERMS
+from nmfcheck_ppl.data.limits import MAX_TERMS
 
 VALUES = np.array([[2, 0, 1, 0], [0, 0, 0, 0], [5, 0, 3, 7]])
 DOCS, TERMS = ["a", "b", "c"], ["war", "unused", "tax", "peace"]

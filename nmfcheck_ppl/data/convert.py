@@ -8,7 +8,8 @@ from scipy import sparse
 
 from ..runtime.spelling import option
 from .labels import show
-from .support import BLOCK, check_size
+from .limits import check_size
+from .support import BLOCK
 
 
 def to_csr(values: Any, docs: pd.Index, terms: pd.Index) -> sparse.csr_array:

@@ -19,7 +19,8 @@ from .labels import (
     show,
     show_some,
 )
-from .support import Support, check_size, check_support, storage_type
+from .limits import check_size
+from .support import Support, check_support, storage_type
 
 DOCS_IN_ROWS = "rows are documents, columns are terms"
 

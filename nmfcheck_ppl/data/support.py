@@ -1,4 +1,4 @@
-"""How large a matrix may be, which values it may hold, and the first cell that holds another."""
+"""Which values a matrix may hold, and the error for the first cell that holds another."""
 
 import math
 from typing import Any, Literal, get_args
@@ -9,14 +9,11 @@ from scipy import sparse
 
 from ..runtime.spelling import option
 from .labels import show
+from .limits import MAX_COUNT
 
 Support = Literal["counts", "non_negative", "positive", "real"]
 
 BLOCK = 2**20  # cells handled at a time, which bounds every temporary
-# A damaged header could otherwise ask for more labels and row pointers than memory holds.
-MAX_DOCS, MAX_TERMS = 100_000_000, 10_000_000
-MAX_NONZEROS = 2**31 - 1  # the kernels index with int32
-MAX_COUNT = 2**53 - 1  # past it, float64 cannot tell one whole number from the next
 
 
 def check_support(matrix: sparse.csr_array, support: str, docs: pd.Index, terms: pd.Index) -> None:
@@ -88,18 +85,3 @@ def _refusal(value: float, doc: Any, term: Any) -> ValueError:
     return ValueError(
         f"The matrix has {cause}: {value} at document {show(doc)}, term {show(term)}. {advice}"
     )
-
-
-def check_size(shape: tuple[int, ...], n_nonzeros: int = 0) -> None:
-    """Refuse a shape that is not a matrix's, is empty or is past the limits."""
-    if len(shape) != 2:
-        raise ValueError(f"Expected a documents x terms matrix, got an array of shape {shape}.")
-    if min(shape) <= 0:
-        raise ValueError(f"The matrix is empty: it has {shape[0]} documents and {shape[1]} terms.")
-    for size, limit, what in [
-        (shape[0], MAX_DOCS, "documents"),
-        (shape[1], MAX_TERMS, "terms"),
-        (n_nonzeros, MAX_NONZEROS, "nonzero cells"),
-    ]:
-        if size > limit:
-            raise ValueError(f"The matrix has {size:,} {what}; the limit is {limit:,}.")

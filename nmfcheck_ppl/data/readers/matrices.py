@@ -12,7 +12,7 @@ from scipy import io, sparse
 
 from ...runtime.spelling import option
 from ..convert import check_indices
-from ..support import check_size
+from ..limits import check_size
 from .common import Contents, choose, first_existing, open_text, orient, read_labels
 
 LDAC_LINE = re.compile(r"\s*\d{1,10}(\s+\d{1,10}:[^\s:]+)*\s*")

@@ -13,7 +13,7 @@ from ...runtime.spelling import option
 from ..convert import check_indices
 from ..counts import unpack
 from ..labels import show_some
-from ..support import check_size
+from ..limits import check_size
 from .common import FORMATS_READ, Contents, choose, first_existing, read_labels, require
 from .matrices import read_matrix_market
 
