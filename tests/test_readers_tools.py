@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from nmfcheck_ppl import read_counts
-from nmfcheck_ppl.cli.inputs import fixed_factors_of
-from nmfcheck_ppl.cli.parser import parse
+from nmfcheck_ppl.cli.commands import fixed_factors_of
+from nmfcheck_ppl.cli.flags import parse
 
 from .test_readers_tables import assert_reads_as
 
@@ -108,8 +108,8 @@ def test_one_column_from_r_or_under_a_title(read, tmp_path):
 def test_cosmics_second_version_as_fixed_factors():
     counts, signatures = (str(CASES / f"cosmic_v2_{name}.txt") for name in ("counts", "layout"))
     factors = fixed_factors_of(parse(["fit", counts, "--fixed-factors", signatures]))
-    assert factors.index.tolist() == read_counts(counts).terms.tolist() == CHANNELS
-    assert factors.to_dict("list") == {
+    assert factors.terms.tolist() == read_counts(counts).terms.tolist() == CHANNELS
+    assert dict(zip(factors.docs, factors.matrix.toarray().tolist(), strict=True)) == {
         "Signature 1": [0.5, 0.3, 0.1, 0.1],
         "Signature 2": [0.1, 0.2, 0.3, 0.4],
     }

@@ -1,22 +1,19 @@
 """Which values a matrix may hold, and the error for the first cell that holds another."""
 
+import math
 from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .convert import BLOCK
+from ..runtime.spelling import option
 from .labels import show
 from .limits import MAX_COUNT
 
 Support = Literal["counts", "non_negative", "positive", "real"]
 
-_NOT_RAW = (
-    "If the values were normalised, logged or scaled, pass the raw counts (in AnnData, with "
-    'layer=). To model real values, use family="gaussian" (any sign), "gamma" (positive) or '
-    "Tweedie(power) (zero or more)."
-)
+BLOCK = 2**20  # cells handled at a time, which bounds every temporary
 
 
 def check_support(matrix: sparse.csr_array, support: str, docs: pd.Index, terms: pd.Index) -> None:
@@ -25,13 +22,14 @@ def check_support(matrix: sparse.csr_array, support: str, docs: pd.Index, terms:
         raise ValueError(f"support must be one of {get_args(Support)}, not {support!r}.")
     if matrix.nnz == 0:
         raise ValueError("Every cell of the matrix is zero, so there is nothing to model.")
-    cells = [_first_zero(matrix)] if support == "positive" else []
+    cells = []
+    if support == "positive" and matrix.nnz < math.prod(matrix.shape):
+        row = (np.diff(matrix.indptr) < matrix.shape[1]).argmax()
+        cells.append((row, (matrix[[row]].toarray() == 0).argmax()))
     if (entry := _first_bad(matrix.data, support)) is not None:
-        cells.append(
-            (int(np.searchsorted(matrix.indptr, entry, "right") - 1), matrix.indices[entry])
-        )
-    if any(cells):
-        row, column = min(filter(None, cells))
+        cells.append((np.searchsorted(matrix.indptr, entry, "right") - 1, matrix.indices[entry]))
+    if cells:
+        row, column = min(cells)
         raise _refusal(matrix[row, column], docs[row], terms[column])
 
 
@@ -63,32 +61,27 @@ def _first_bad(data: np.ndarray, support: str) -> int | None:
     return None
 
 
-def _first_zero(matrix: sparse.csr_array) -> tuple[int, int] | None:
-    short_rows = np.flatnonzero(np.diff(matrix.indptr) < matrix.shape[1])
-    if not short_rows.size:
-        return None
-    return short_rows[0], (matrix[short_rows[:1]].toarray() == 0).argmax()
-
-
 def _refusal(value: float, doc: Any, term: Any) -> ValueError:
-    cause, advice = _diagnose(value)
+    tweedie = option("family", "tweedie:1.5")
+    advice = (
+        "If the values were normalised, logged or scaled, pass the raw counts (in AnnData, with "
+        f"{option('layer', ...)}). To model real values, use {option('family', 'gaussian')} (any "
+        f"sign), {option('family', 'gamma')} (positive) or {tweedie} (Tweedie, zero or more)."
+    )
+    if np.isnan(value):
+        cause = "a missing (NaN or masked) value"
+        advice = "If missing means zero, fill such cells with 0."
+    elif np.isinf(value):
+        cause, advice = "an infinite value", "Every value must be finite."
+    elif value < 0:
+        cause = "a negative value"
+    elif value == 0:
+        cause = "a zero where values must be positive"
+        advice = f"A Tweedie power between 1 and 2 allows zeros, as in {tweedie}."
+    elif value > MAX_COUNT:
+        cause, advice = "too large a count", f"The limit is {MAX_COUNT:,}."
+    else:
+        cause = "a fractional value where counts must be whole numbers"
     return ValueError(
         f"The matrix has {cause}: {value} at document {show(doc)}, term {show(term)}. {advice}"
     )
-
-
-def _diagnose(value: float) -> tuple[str, str]:
-    if np.isnan(value):
-        return "a missing (NaN or masked) value", "If missing means zero, fill such cells with 0."
-    if np.isinf(value):
-        return "an infinite value", "Every value must be finite."
-    if value < 0:
-        return "a negative value", _NOT_RAW
-    if value == 0:
-        return (
-            "a zero where values must be positive",
-            "Tweedie(power), 1 < power < 2, allows zeros.",
-        )
-    if value > MAX_COUNT:
-        return "too large a count", f"The limit is {MAX_COUNT:,}."
-    return "a fractional value where counts must be whole numbers", _NOT_RAW

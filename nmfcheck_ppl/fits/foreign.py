@@ -1,5 +1,6 @@
 """Read factors and fits that were made elsewhere."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from ..data.labels import show
 from ..families.family import Family, as_family
 from ..families.poisson import Multinomial, Poisson
 from ..parameters.estimates import Estimates
+from ..runtime.spelling import option
 from .alignment import is_unlabelled, match
 
+_SUM_TOLERANCE = 0.01  # proportions from a file have been rounded
 # These inherit from their library's LDA, but its methods mean something else for them.
 _NOT_FACTORISATIONS = {
     ("gensim", "AuthorTopicModel"),
@@ -76,7 +79,9 @@ def read_factors(
             order = match(by_doc.index, sizes.index, "document", "the size_factors")
             left *= sizes.to_numpy()[order, :1]
     elif size_factors is not None:
-        raise ValueError('size_factors belong to family="multinomial"; loadings hold them already.')
+        raise ValueError(
+            f"size_factors belong to {option('family', 'multinomial')}; loadings hold them already."
+        )
     estimates = Estimates.of(left[None], right[None])
     if dispersion is not None:
         if not family.dispersion_by or not 0 < dispersion < np.inf:
@@ -90,20 +95,20 @@ def _family_of_form(
     loadings: np.ndarray, factors: np.ndarray, asked: str | Family | None
 ) -> Family:
     """Proportions must not pass for expected counts, nor expected counts for proportions."""
-    are_shares = np.allclose(loadings.sum(axis=1), 1, 0.01)
-    is_multinomial = are_shares and np.allclose(factors.sum(axis=0), 1, 0.01)
+    are_shares = np.allclose(loadings.sum(axis=1), 1, _SUM_TOLERANCE)
+    is_multinomial = are_shares and np.allclose(factors.sum(axis=0), 1, _SUM_TOLERANCE)
     seems_multinomial = is_multinomial or (are_shares and loadings.shape[1] > 1)
     family = as_family(asked or (Multinomial() if seems_multinomial else Poisson()))
     if family.fixes_totals and not is_multinomial:
         raise ValueError(
             "In a multinomial fit each document's loadings, and each topic's factors, sum to 1. "
             "These do not. Divide them by their sums, or if they are a Poisson NMF's, use "
-            'family="poisson".'
+            f"{option('family', 'poisson')}."
         )
     if is_multinomial and not family.fixes_totals and family.support == "counts":
         raise ValueError(
             f"These loadings are proportions, but a {family} fit's are expected counts. Multiply "
-            'each document\'s by its total count, or use family="multinomial".'
+            f"each document's by its total count, or use {option('family', 'multinomial')}."
         )
     return family
 
@@ -166,7 +171,8 @@ def _from_sklearn(model: Any, counts: Counts) -> _Parts:
     factors = estimator.components_.T
     names = getattr(estimator, "feature_names_in_", None)
     known = pd.RangeIndex(len(factors)) if names is None else pd.Index(names)
-    if names is None and estimator is not model and _knows_terms(model[0]):
+    first = None if estimator is model else model[0]
+    if names is None and (hasattr(first, "vocabulary_") or hasattr(first, "feature_names_in_")):
         known = pd.Index(model[:-1].get_feature_names_out())
     terms = match(counts.terms, known, "term", "the estimator")
     matrix = counts.matrix[:, np.argsort(terms)].astype(factors.dtype)
@@ -175,21 +181,15 @@ def _from_sklearn(model: Any, counts: Counts) -> _Parts:
     return estimator.transform(matrix), factors, terms, hasattr(estimator, "doc_topic_prior_")
 
 
-def _knows_terms(step: Any) -> bool:
-    return hasattr(step, "vocabulary_") or hasattr(step, "feature_names_in_")
-
-
 def _from_gensim(model: Any, counts: Counts) -> _Parts:
     factors = model.get_topics().T
     words = pd.Index([model.id2word[i] for i in range(len(factors))])
     if not counts.terms.isin(words).any() and words.astype(str).str.isdecimal().all():
         words = words.astype(int)  # with no dictionary, gensim's words are the columns' numbers
     terms = match(counts.terms, words, "term", "the model")
-    ends = counts.matrix.indptr[1:-1]
-    rows = np.split(terms[counts.matrix.indices], ends), np.split(counts.matrix.data, ends)
-    corpus = [
-        list(zip(ids.tolist(), n.tolist(), strict=True)) for ids, n in zip(*rows, strict=True)
-    ]
+    matrix = counts.matrix
+    cells = list(zip(terms[matrix.indices].tolist(), matrix.data.tolist(), strict=True))
+    corpus = [cells[start:end] for start, end in pairwise(matrix.indptr)]
     # Inference draws from the model's generator, which the caller may rely on.
     state = model.random_state.get_state()
     loadings = model.inference(corpus)[0]

@@ -12,8 +12,7 @@ from scipy.stats import kstwo
 from ..checks.bootstrap.outcome import nulls_of
 from ..checks.bootstrap.pvalues import deviation
 from ..results.inference_data import InferenceData, group
-from .axes import NEUTRAL, axes_for, ink, label_rows, legend_above, pick, plain, plain_numbers
-from .broken_axis import skip_gaps
+from .axes import NEUTRAL, axes_for, ink, label_rows, legend_above, number, pick, plain, skip_gaps
 
 _MADE_BY = {"bootstrap": "bootstrap() or check()", "predictive": "predictive_checks() or check()"}
 _N_BINS = 20
@@ -39,6 +38,10 @@ def plot_bootstrap(
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_bootstrap(idata, "dispersion")
     """
     test = _one_statistic(idata, "bootstrap", statistic)
     if "reduced_outer" in test:
@@ -63,6 +66,10 @@ def plot_predictive(
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_predictive(idata)
     """
     test = _one_statistic(idata, "predictive", statistic)
     replicates = {"replicates": test["replicated"]}
@@ -83,6 +90,10 @@ def plot_bootstrap_vs_predictive(idata: InferenceData, *, ax: Axes | None = None
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_bootstrap_vs_predictive(idata)
     """
     tests = {name: group(idata, name, made_by) for name, made_by in _MADE_BY.items()}
     first, second = (test.indexes["statistic"] for test in tests.values())
@@ -104,7 +115,7 @@ def plot_bootstrap_vs_predictive(idata: InferenceData, *, ax: Axes | None = None
     marks = np.array([2, *10 ** np.arange(1, np.log10(max(-low, high, 1) * 1.5))])
     ax.set_xticks([*-marks, 0, *marks])
     ax.set_xlim(1.5 * low, 1.5 * high)
-    ax.xaxis.set_major_formatter(plain_numbers())
+    ax.xaxis.set_major_formatter(number)
     ax.set_xlabel("z (the band is ±2)")
     legend_above(ax, "Distance from the null")
     return ax
@@ -125,6 +136,10 @@ def plot_pp(p_values: Any, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = nc.plot_pp([0.02, 0.31, 0.48, 0.77, 0.93])
     """
     is_named = isinstance(p_values, Mapping | pd.DataFrame)
     named = p_values if is_named else {"observed": p_values}

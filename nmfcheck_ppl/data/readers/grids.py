@@ -15,19 +15,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...runtime.spelling import option
 from .common import choose, extension, open_text, require
 from .layout import names_ids
 from .numbers import is_number
 
-WORKBOOKS = (".xlsx", ".xlsm")
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
+_LINES_SAMPLED = 50  # enough for a table's rows to outnumber its titles
+_SPACE_HANDICAP = 2  # spaces are mostly inside labels, so they must come before many numbers
 
 
 def read_grid(
-    path: Path,
-    sep: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    ids: Container[str] = (),
+    path: Path, sep: str | None, encoding: str | None, sheet: str | None, ids: Container[str] = ()
 ) -> pd.DataFrame:
     """The file's table. A line that begins with one of the `ids` is known to be no header."""
     if extension(path) in WORKBOOKS:
@@ -40,7 +39,22 @@ def read_grid(
     cells = np.full((len(rows), max(map(len, rows.values()))), None)
     for padded, row in zip(cells, rows.values(), strict=True):
         padded[: len(row)] = row
-    return _trim(pd.DataFrame(cells, index=list(rows), dtype=object, copy=False), ids)
+    grid = _trim(pd.DataFrame(cells, index=list(rows), dtype=object, copy=False), ids)
+    lengths = grid.iloc[1:].notna().sum(axis=1)
+    if lengths.nunique() > 1:
+        usual = lengths.mode().iloc[0]
+        line = lengths.index[lengths != usual][0]
+        raise ValueError(
+            f"Line {line} has {lengths[line]} cells, where others have {usual}. Look for a "
+            "missing cell, or for a separator inside a label or number that is not in quotes."
+        )
+    return grid
+
+
+def read_parquet(path: Path) -> pd.DataFrame:
+    """Parquet knows its header and its types, so it needs no grid."""
+    require("pyarrow")
+    return pd.read_parquet(path)
 
 
 def split_header(grid: pd.DataFrame) -> pd.DataFrame:
@@ -64,11 +78,11 @@ def refuse_unnamed(names: pd.Index) -> None:
 def _text_rows(path: Path, sep: str | None, encoding: str | None) -> dict[int, list[str]]:
     with open_text(path, encoding) as file:
         if sep is None:
-            sep = _find_separator(list(islice(filter(str.strip, file), 50)))
+            sep = _find_separator(list(islice(filter(str.strip, file), _LINES_SAMPLED)))
             file.seek(0)
         sep = sep.replace("\\t", "\t")  # as typed in a shell
         if len(sep) != 1:
-            raise ValueError(f"sep must be one character, not {sep!r}.")
+            raise ValueError(f"{option('sep')} must be one character, not {sep!r}.")
         reader = _split(map(str.lstrip, file) if sep == " " else file, sep, strict=True)
         try:
             return {reader.line_num: list(map(str.strip, row)) for row in reader}  # noqa: B035
@@ -83,19 +97,21 @@ def _split(lines: Iterable[str], sep: str, strict: bool = False) -> Any:
 def _find_separator(lines: list[str]) -> str:
     """The separator that cuts the most lines into equally many cells."""
 
-    def n_regular_lines(sep: str) -> int:
-        # A wrong separator leaves a whole line in one cell, which may be past csv's limit.
-        rows = _split((line for line in lines if sep in line), sep)
+    def evidence(sep: str) -> tuple[int, int]:
+        """Regular lines and, since labels can be regular too, lines that end in a number."""
         try:
-            return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+            # A wrong separator leaves a whole line in one cell, which may be past csv's limit.
+            rows = [row for row in _split((x for x in lines if sep in x), sep) if len(row) > 1]
         except csv.Error:
-            return 0
+            return 0, 0
+        widths = Counter(map(len, rows))
+        widths.update(len(header) + 1 for header in rows[:1])  # R's header is one cell short
+        return max(widths.values(), default=0), sum(is_number(row[-1].strip()) for row in rows)
 
     # Commas come last, to lose a tie: they also turn up inside numbers.
-    best = max("\t;|,", key=n_regular_lines)
-    # Spaces are mostly inside labels, unless they come before numbers.
+    best = max("\t;|,", key=evidence)
     n_spaced_numbers = sum(" " in line and is_number(line.split()[-1]) for line in lines)
-    return " " if n_spaced_numbers > 2 * n_regular_lines(best) else best
+    return " " if n_spaced_numbers > _SPACE_HANDICAP * evidence(best)[0] else best
 
 
 def _worksheet_rows(path: Path, sheet: str | None) -> dict[int, list[str]]:
@@ -129,17 +145,4 @@ def _trim(grid: pd.DataFrame, ids: Container[str]) -> pd.DataFrame:
     for row in [*doubtful, *range(bottom, len(grid))]:
         text = " ".join(cells[row][filled[row]])
         warnings.warn(f"Left out line {grid.index[row]} as a note: {text!r}.", stacklevel=2)
-    grid = grid.iloc[top:bottom, filled[top:bottom].any(axis=0)]
-    _check_line_lengths(grid.iloc[1:])
-    return grid
-
-
-def _check_line_lengths(body: pd.DataFrame) -> None:
-    lengths = body.notna().sum(axis=1)
-    if lengths.nunique() > 1:
-        usual = lengths.mode().iloc[0]
-        line = lengths.index[lengths != usual][0]
-        raise ValueError(
-            f"Line {line} has {lengths[line]} cells, where others have {usual}. Look for a "
-            "missing cell, or for a separator inside a label or number that is not in quotes."
-        )
+    return grid.iloc[top:bottom, filled[top:bottom].any(axis=0)]

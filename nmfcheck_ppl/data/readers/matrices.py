@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 from scipy import io, sparse
 
+from ...runtime.spelling import option
 from ..convert import check_indices
 from ..limits import check_size
 from .common import Contents, choose, first_existing, open_text, orient, read_labels
@@ -19,10 +20,6 @@ _VALUE = rb"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 
 
 def read_matrix_market(path: Path, *, orientation: str | None = None) -> Contents:
-    return orient(load_matrix_market(path), orientation)
-
-
-def load_matrix_market(path: Path) -> Any:
     n_rows, n_columns, n_entries, layout, field, _ = io.mminfo(path)
     # Which side holds the documents is not known yet, and they have the higher limit.
     check_size((max(n_rows, n_columns), min(n_rows, n_columns)), n_entries)
@@ -30,7 +27,7 @@ def load_matrix_market(path: Path) -> Any:
     with opener(path, "rb") as file:
         _check_lines(file, [rb"\d+"] * 2 * (layout != "array") + [_VALUE] * (field != "pattern"))
         file.seek(0)
-        return io.mmread(_DeclaredReal(file), spmatrix=False)
+        return orient(io.mmread(_DeclaredReal(file), spmatrix=False), orientation)
 
 
 def _check_lines(file: IO[bytes], fields: list[bytes]) -> None:
@@ -62,7 +59,9 @@ class _DeclaredReal:
 def read_numpy(path: Path, *, orientation: str | None = None, layer: str | None = None) -> Contents:
     if path.suffix.lower() == ".npy":
         if layer is not None:
-            raise ValueError("layer= does not apply to a .npy file, which holds one array.")
+            raise ValueError(
+                f"{option('layer')} does not apply to a .npy file: it holds one array."
+            )
         return orient(np.load(path, mmap_mode="r", allow_pickle=False), orientation)
     with np.load(path, allow_pickle=False) as archive:
         if not {"format", "shape", "data"} <= set(archive):

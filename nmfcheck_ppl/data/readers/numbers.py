@@ -1,13 +1,19 @@
 """Numbers as people write them: 1234, 1,234, 1.234,0 or 1 234."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ...runtime.spelling import option
 from ..labels import show
 
+Parse = Callable[[pd.DataFrame], np.ndarray]  # `to_numbers`, with its options set
+
+_CELLS_SAMPLED = 1000  # enough to tell words from numbers, however long the column
 _SPACES = " '\u00a0\u202f\u2019"  # these only ever separate thousands
 _THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
 _NUMBER = {
@@ -25,14 +31,14 @@ def is_number(cell: Any) -> bool:
 
 def is_text(column: pd.Series) -> bool:
     """Whether words outnumber numbers, so that one bad count does not make a column text."""
-    cells = [cell for cell in column.iloc[:1000] if str(cell) != ""]
+    cells = [cell for cell in column.iloc[:_CELLS_SAMPLED] if str(cell) != ""]
     return 2 * sum(map(is_number, cells)) < len(cells)
 
 
 def to_numbers(table: pd.DataFrame, decimal: str | None, blank: float | str | None) -> np.ndarray:
     """The cells as numbers, all read with one decimal mark."""
     if decimal not in (None, *_NUMBER):
-        raise ValueError(f'decimal must be "." or ",", not {decimal!r}.')
+        raise ValueError(f'{option("decimal")} must be "." or ",", not {decimal!r}.')
     fill = np.nan if blank is None else float(blank)
     if all(dtype.kind in "biuf" for dtype in table.dtypes):
         return table.to_numpy(np.float64, na_value=fill)
@@ -54,16 +60,19 @@ def to_numbers(table: pd.DataFrame, decimal: str | None, blank: float | str | No
     if not complete:
         unread = min((np.isnan(values) for values in readings), key=np.sum)
         if cells[unread.argmax()] == "":
-            raise ValueError(f"{locate(unread)}. If blanks stand for zero, pass blank=0.")
+            raise ValueError(
+                f"{locate(unread)}. If blanks stand for zero, pass {option('blank', 0)}."
+            )
         raise ValueError(
             f"{locate(unread)}, which is not a number like the others. A table has one header "
-            "row and one column of labels; name any other columns in metadata_columns=."
+            f"row and one column of labels; {option('metadata_columns', ...)} names any others."
         )
     differ = complete[0] != complete[-1]
     if differ.any():
         raise ValueError(
             f"{locate(differ)}, which may be {complete[0][differ][0]:.15g} or "
-            f'{complete[1][differ][0]:.15g}. Pass decimal="." for the first, or decimal=",".'
+            f"{complete[1][differ][0]:.15g}. Pass {option('decimal', '.')} for the first, or "
+            f"{option('decimal', ',')} for the second."
         )
     return complete[0][codes].reshape(table.shape)
 
@@ -72,3 +81,14 @@ def _parse(cell: str, mark: str) -> float:
     if not _NUMBER[mark].fullmatch(cell):
         return np.nan
     return float(re.sub(_THOUSANDS[mark], "", cell).replace(mark, "."))
+
+
+def with_types(facts: pd.DataFrame) -> pd.DataFrame:
+    """Read blanks and R's "NA" as missing, and columns of numbers as numbers."""
+    facts = facts.mask(facts.isin(["", "NA"]))
+    for name in facts.columns[facts.dtypes == "object"]:
+        # A code such as 007 is a name, and would be merged with 7.
+        if not facts[name].astype(str).str.match(r"0\d").any():
+            with suppress(ValueError, TypeError):
+                facts[name] = pd.to_numeric(facts[name])
+    return facts

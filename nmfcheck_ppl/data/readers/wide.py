@@ -5,15 +5,18 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from ...runtime.spelling import option
 from ..labels import show_some
 from . import known
 from .common import Contents, orient
 from .grids import refuse_unnamed
 from .known import matches
-from .layout import has_row_labels, labels_first
-from .metadata import with_types
-from .numbers import to_numbers
-from .totals import without_totals
+from .layout import has_row_labels, labels_first, without_totals
+from .numbers import Parse, with_types
+
+_LABELS_SAMPLED = 3  # a tool's labels are all of one kind, so the first few tell
+_FIRST_YEAR, _LAST_YEAR = 1500, 2100  # any document's date, yet too narrow for a column of counts
+_FAR_ABOVE = 10  # times the other columns' largest count, which a mere common term seldom is
 
 
 def join_label_columns(table: pd.DataFrame) -> pd.DataFrame:
@@ -35,12 +38,10 @@ def join_label_columns(table: pd.DataFrame) -> pd.DataFrame:
 def from_wide(
     table: pd.DataFrame,
     facts: pd.DataFrame,
-    *,
+    parse: Parse,
     orientation: str | None,
     row_labels: bool | None,
     all_are_counts: bool,
-    decimal: str | None,
-    blank: float | str | None,
 ) -> Contents:
     """Read the counts in `table`. `facts` are further columns that describe its rows."""
     is_named = not isinstance(table.columns, pd.RangeIndex)
@@ -63,11 +64,13 @@ def from_wide(
             _refuse_facts(table.columns[is_annotation], facts.columns)
         table = table.loc[:, ~is_annotation]
     if table.shape[1] == 0:
-        raise ValueError("The table has only one column. If it should have more, pass sep=.")
+        raise ValueError(
+            f"The table has only one column. Pass {option('sep', ...)} if it has more."
+        )
     refuse_unnamed(table.columns)
     columns = pd.Index(table.columns.tolist()) if is_named else None
 
-    values = to_numbers(table, decimal, blank)
+    values = parse(table)
     kept_rows = without_totals(values, rows, "row")
     kept_columns = without_totals(values.T, columns, "column")
     if rows is not None:
@@ -89,7 +92,7 @@ def from_wide(
 
 
 def _find_orientation(corner: str, rows: pd.Index | None, columns: pd.Index) -> str:
-    first_rows = [] if rows is None else rows[:3]
+    first_rows = [] if rows is None else rows[:_LABELS_SAMPLED]
     if known.TERMS_CORNER.fullmatch(corner) or matches(known.CHANNEL, first_rows).any():
         return "terms-by-docs"
     if (
@@ -99,7 +102,8 @@ def _find_orientation(corner: str, rows: pd.Index | None, columns: pd.Index) -> 
     ):
         raise ValueError(
             f"The labels suggest that the documents are the columns, {show_some(columns)}. If so, "
-            'pass orientation="terms-by-docs". If they are the rows, orientation="docs-by-terms".'
+            f"pass {option('orientation', 'terms-by-docs')}. If they are the rows, "
+            f"{option('orientation', 'docs-by-terms')}."
         )
     return "docs-by-terms"
 
@@ -110,8 +114,8 @@ def _summaries(labels: pd.Index | pd.Series, header: pd.Index) -> np.ndarray:
     names = labels[is_summary].tolist()
     if "N_unmapped" in names and header.tolist() == [1, 2, 3, 4]:
         raise ValueError(
-            'STAR counts one sample in three ways. Pass metadata_columns="3,4" to keep the '
-            'unstranded counts, "2,4" for the first strand or "2,3" for the second.'
+            f"STAR counts one sample in three ways. Pass {option('metadata_columns', '3,4')} to "
+            'keep the unstranded counts, "2,4" for the first strand or "2,3" for the second.'
         )
     if names:
         warnings.warn(f"Left out {show_some(names)}: these reads belong to no gene.", stacklevel=2)
@@ -121,9 +125,10 @@ def _summaries(labels: pd.Index | pd.Series, header: pd.Index) -> np.ndarray:
 def _look_like_facts(values: np.ndarray, terms: pd.Index) -> np.ndarray:
     """Two of three signs: a name like "year", values like years, and values above all others."""
     lowest, highest = values.min(axis=0), values.max(axis=0)
-    is_named, is_year = matches(known.FACT_NAME, terms), (lowest >= 1500) & (highest <= 2100)
+    is_named = matches(known.FACT_NAME, terms)
+    is_year = (lowest >= _FIRST_YEAR) & (highest <= _LAST_YEAR)
     largest = max(highest[~(is_named | is_year)], default=np.inf)
-    return (is_named & (is_year | (lowest > largest))) | (is_year & (lowest > 10 * largest))
+    return (is_named & (is_year | (lowest > largest))) | (is_year & (lowest > _FAR_ABOVE * largest))
 
 
 def _refuse_facts(doubtful: pd.Index, fact_columns: pd.Index | None) -> None:
@@ -133,8 +138,8 @@ def _refuse_facts(doubtful: pd.Index, fact_columns: pd.Index | None) -> None:
     remedy = "remove those lines"
     if fact_columns is not None:
         names = ",".join(map(str, [*fact_columns, *doubtful]))
-        remedy = f'pass metadata_columns="{names}"'
+        remedy = f"pass {option('metadata_columns', names)}"
     raise ValueError(
         f"The values of {show_some(doubtful)} may be no counts. If so, {remedy}. If they are "
-        'counts, pass metadata_columns="".'
+        f"counts, pass {option('metadata_columns', '')}."
     )
