@@ -1,6 +1,6 @@
+# Zensical builds the site from this file: `zensical build --strict`, or `zensical serve`.
 site_name: nmfcheck_ppl
 theme:
-  name: material
   font: false
 plugins:
   - search
@@ -40,3 +40,4 @@ nav:
       - performance.md
   - api.md
   - architecture.md
+  - adding-a-family.md
