@@ -44,7 +44,9 @@ def draw(family: str, fault: str, rng: np.random.Generator) -> np.ndarray:
     means = LENGTH * rng.dirichlet([0.5] * rank, N_DOCS) @ rng.dirichlet([1] * N_TERMS, rank)
     if fault == "bad documents":
         means[:3] *= rng.standard_exponential((3, N_TERMS))
-    counts = rng.poisson(means) if family == "poisson" else cases.negative_binomial(means, SIZE, rng)
+    counts = (
+        rng.poisson(means) if family == "poisson" else cases.negative_binomial(means, SIZE, rng)
+    )
     return cases.zero_inflated(counts, 0.15 * (fault == "zeros"), rng)
 
 

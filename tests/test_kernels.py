@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
-from nmfcheck_ppl.data.readers import tables
 from nmfcheck_ppl.families.family import as_family
 from nmfcheck_ppl.kernels import elementary, simd, token_tables
 from nmfcheck_ppl.kernels.batch import CountBatch
@@ -116,10 +115,10 @@ def test_negative_binomial_replicates_follow_their_law(rate):
 )
 def test_heavy_tokens_are_dealt_exactly_but_not_one_by_one(by_doc, by_term, monkeypatch):
     """Each fails by chance less than once in 2,000 seeds."""
-    deal, dealt, rng, n = tables._deal, [], np.random.default_rng(0), 600
+    deal, dealt, rng, n = token_tables._deal, [], np.random.default_rng(0), 600
     monkeypatch.setattr(token_tables, "_deal", lambda *a: dealt.append(a[1].sum()) or deal(*a))
     margins = np.array(by_doc)[:, None], np.array(by_term)[:, None]
-    draws = np.array([tables.deal_tokens(rng, *margins).matrix().toarray() for _ in range(n)])
+    draws = np.array([token_tables.deal_tokens(rng, *margins).matrix().toarray() for _ in range(n)])
     assert (draws.sum(axis=2) == by_doc).all() and (draws.sum(axis=1) == by_term).all()
     assert max(dealt) <= 20
     means = np.outer(by_doc, by_term) / 9020

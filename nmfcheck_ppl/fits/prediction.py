@@ -13,6 +13,8 @@ from ..families.negative_binomial import NegativeBinomial
 from ..kernels.batch import CountBatch
 from ..parameters.estimates import Cells, Estimates
 
+_SCORING_STEPS = 4
+
 
 class Prediction(Protocol):
     """A batch of count matrices, each beside its own means and variances."""
@@ -101,7 +103,17 @@ class MomentPrediction:
         return self.moments[block.member].variance
 
     def dispersions(self, block: Cells) -> np.ndarray:
-        return np.maximum(self.moments[block.member].dispersion, NegativeBinomial.least_dispersion)
+        """The model's pattern, at the size that the squared residuals show, as our families do.
+
+        A likelihood's own estimate would widen the noise to cover excess zeros, and hide them.
+        """
+        least, residuals = NegativeBinomial.least_dispersion, block.counts - block.rates
+        values = np.maximum(self.moments[block.member].dispersion, least)
+        for _ in range(_SCORING_STEPS):
+            weights = (1 + values * block.rates) ** -2
+            surplus = np.vdot(weights, residuals**2 - block.counts)
+            values = np.maximum(values * surplus / np.vdot(weights, values * block.rates**2), least)
+        return values
 
     def select(self, rows: np.ndarray, columns: np.ndarray) -> Self:
         (sites, mean, variance), part = self.moments[0], np.ix_(rows, columns)

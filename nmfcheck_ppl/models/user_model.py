@@ -143,7 +143,9 @@ class UserModel(Model):
 
         def begin(rng: np.random.Generator) -> Chain:
             start = mode.vector + mode.scales * rng.standard_normal(program.size) / 2
-            steps = self._nuts(start, schedule.warmup, rng, self.dense.astype(float))
+            steps = self._nuts(
+                start, schedule.warmup, rng, self.dense.astype(float), np.array(True)
+            )
             return (((step, rng), step.statistics) for step in steps)
 
         def record(state: tuple[Transition, np.random.Generator]) -> tuple[Values, Values]:

@@ -15,6 +15,7 @@ from numpyro.infer import init_to_uniform
 from numpyro.infer.util import potential_energy
 from numpyro.primitives import Messenger
 
+from ..families.negative_binomial import NegativeBinomial
 from ..fits.prediction import Moments
 from ..posterior.nuts import TRACING, in_float64, random_key
 from ..runtime.checkpoint import fingerprint
@@ -70,8 +71,8 @@ class Program:
         return sum(int(np.prod(shape)) for _, shape in self.latents)
 
     def __call__(self, counts: Any, seen: Any = None) -> None:
-        """The model, with `counts` at its site; or only the cells that are `seen`."""
-        with _Hide(self.site, seen):
+        """The model, with `counts` at its site; with `seen`, only its density on those cells."""
+        with _Score(self.site, seen):
             handlers.condition(self.model, {self.site: counts})(**self.kwargs)
 
     def moments(self, vector: np.ndarray) -> Moments:
@@ -104,7 +105,7 @@ class Program:
         return {name: vector[first:last].reshape(shape) for (name, shape), first, last in pieces}
 
     def potential(self, vector: jax.Array, counts: jax.Array) -> jax.Array:
-        return potential_energy(self, (counts,), {}, self.unflatten(vector))
+        return potential_energy(self, (counts, True), {}, self.unflatten(vector))
 
     def run(self, vector: jax.Array) -> tuple[dict[str, jax.Array], Any]:
         """The latent and deterministic sites' values, and the distribution of the counts."""
@@ -143,14 +144,23 @@ class Program:
         return handlers.trace(model).get_trace(jnp.zeros(self.shape))
 
 
-class _Hide(Messenger):
+class _Score(Messenger):
+    """Scores the counts' site: only the cells that are seen, and quickly."""
+
     def __init__(self, site: str, seen: Any) -> None:
         self.site, self.seen = site, seen
         super().__init__()
 
     def process_message(self, message: dict[str, Any]) -> None:
-        if message.get("name") == self.site and self.seen is not None:
-            message["fn"] = bare(message["fn"]).expand(self.seen.shape).mask(self.seen)
+        if message.get("name") != self.site or self.seen is None:
+            return
+        law, x = bare(message["fn"]), message["value"]
+        if isinstance(law, dist.GammaPoisson):  # its own density is several times slower
+            terms = NegativeBinomial().log_prob(x, law.mean, 1 / jnp.asarray(law.concentration))
+        else:
+            terms = law.log_prob(x)
+        message["fn"] = dist.Unit(jnp.where(self.seen, terms, 0).sum())
+        message["value"] = jnp.zeros(0)
 
 
 @lru_cache(maxsize=16)
