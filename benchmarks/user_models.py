@@ -13,9 +13,12 @@ from nmfcheck_ppl.reporting.verdict import verdict
 from . import cases, study
 
 N_DOCS, N_TERMS, K, LENGTH, SIZE = 40, 30, 3, 1000, 20
-FAULTS = ("none", "zeros", "bad documents", "missing topic")
-SIZES = {f"{family}/{fault}": 30 for family in ("poisson", "negative_binomial") for fault in FAULTS}
-SIZES["negative_binomial/none"] = 200  # the first 30 are paired, and all measure the level
+FAULTS = {  # a free dispersion hides a missing topic, so the negative binomial has another fault
+    "poisson": ("none", "zeros", "bad documents", "missing topic"),
+    "negative_binomial": ("none", "zeros", "bad documents", "wild cells"),
+}
+SIZES = {f"{family}/{fault}": 30 for family, faults in FAULTS.items() for fault in faults}
+SIZES["negative_binomial/none"] = 150  # the first 30 are reported as pairs; all measure the level
 
 
 def rates() -> Any:
@@ -43,7 +46,9 @@ def draw(family: str, fault: str, rng: np.random.Generator) -> np.ndarray:
     rank = K + (fault == "missing topic")
     means = LENGTH * rng.dirichlet([0.5] * rank, N_DOCS) @ rng.dirichlet([1] * N_TERMS, rank)
     if fault == "bad documents":
-        means[:3] *= rng.standard_exponential((3, N_TERMS))
+        means[:5] *= 2 * (rng.random((5, N_TERMS)) < 0.5)
+    if fault == "wild cells":
+        means *= np.where(rng.random(means.shape) < 0.03, 8, 1)
     counts = (
         rng.poisson(means) if family == "poisson" else cases.negative_binomial(means, SIZE, rng)
     )
@@ -52,7 +57,7 @@ def draw(family: str, fault: str, rng: np.random.Generator) -> np.ndarray:
 
 def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
     family, fault = cell.split("/")
-    counts, row = draw(family, fault, cases.generator("user models", cell, index)), {}
+    counts, row = draw(family, fault, cases.generator("paired models", cell, index)), {}
     for name, model in (("ours", {"k": K, "family": family}), ("user", {"model": MODELS[family]})):
         found = verdict(nc.bootstrap(counts, n_outer=79, seed=index, progress=False, **model))
         row[f"{name} rejected"] = found.rejected
