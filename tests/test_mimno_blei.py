@@ -12,7 +12,6 @@ import nmfcheck_ppl as nc
 from benchmarks import cases
 from nmfcheck_ppl.checks.mimno_blei.topic_tables import information, permuted_information
 from nmfcheck_ppl.posterior import gibbs
-from nmfcheck_ppl.reporting.bayesian_findings import bayesian_findings
 from nmfcheck_ppl.results.inference_data import groups_of
 
 RNG = np.random.default_rng(0)
@@ -92,12 +91,14 @@ def test_planted_terms_rank_first(tmp_path):
     fit = nc.Fit.from_factors(truth.loadings, truth.factors)
     result = nc.mimno_blei(counts, fit, group_by=["planted", "idle"], n_replicates=40, seed=0)
     nc.save_result(result, tmp_path / "result.nc")
-    found = bayesian_findings(groups_of(nc.load_result(tmp_path / "result.nc")), n_worst=5)
-    assert found.topics.query("by == 'planted'")["topic"].iloc[0] == 0
-    is_planted = found.terms.query("by == 'planted'")["term"].isin(terms)
+    loaded = nc.load_result(tmp_path / "result.nc")
+    assert "by planted: topic 0 stands out" in nc.summary(loaded)
+    planted, idle = (groups_of(loaded)["mimno_blei"].sel(grouping=by) for by in counts.metadata)
+    worst = np.argsort(-planted["group_imi_z_shuffled"].values, axis=None)[:5]
+    is_planted = np.isin(planted["top_term"].values.ravel()[worst], terms)
     # Doubling some terms lowers the others' shares, which shows in the commonest of them.
-    assert is_planted.iloc[0] and is_planted.sum() >= 3
-    assert found.topics.query("by == 'idle'")["z"].max() < 4
+    assert is_planted[0] and is_planted.sum() >= 3
+    assert idle["group_mi_z_shuffled"].max() < 4
 
 
 def test_blocks_keep_clusters_from_passing_for_groups():

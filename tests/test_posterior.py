@@ -15,7 +15,6 @@ from nmfcheck_ppl.models.factor_posterior import choose_sampler, choose_target
 from nmfcheck_ppl.models.recorder import Recorder
 from nmfcheck_ppl.posterior import chains
 from nmfcheck_ppl.posterior.cell_sample import CellSample
-from nmfcheck_ppl.reporting.bayesian_findings import bayesian_findings
 from nmfcheck_ppl.results.inference_data import groups_of
 
 SHORT = {"chains": 2, "draws": 30, "warmup": 20, "seed": 0, "progress": False}
@@ -65,8 +64,8 @@ def test_topics_are_aligned_and_their_scale_is_fixed():
 
 
 def test_default_chains_mix_and_short_ones_are_reported():
-    assert not bayesian_findings(groups_of(nc.sample_posterior(X, 2, seed=0))).mixing.is_poor
-    assert bayesian_findings(groups_of(nc.sample_posterior(X, 2, **SHORT))).mixing.is_poor
+    assert "mixed poorly" not in nc.summary(nc.sample_posterior(X, 2, seed=0))
+    assert "mixed poorly" in nc.summary(nc.sample_posterior(X, 2, **SHORT))
 
 
 def test_default_sampler_follows_the_size_of_the_counts():
@@ -87,7 +86,7 @@ def test_svi_finds_the_same_topics_and_leaves_jax_alone():
     gibbs = nc.sample_posterior(X, 2, **SHORT)
     means = (r["posterior_states"]["factors"].mean(("chain", "draw")) for r in (svi, gibbs))
     np.testing.assert_allclose(*means, atol=0.04)
-    assert bayesian_findings(groups_of(svi)).mixing is None and not jax.config.jax_enable_x64
+    assert "max_r_hat" not in svi["posterior"].attrs and not jax.config.jax_enable_x64
 
 
 @pytest.mark.parametrize("sampler", ["gibbs", "nuts"])

@@ -12,7 +12,6 @@ from nmfcheck_ppl.checks.predictive.unseen_block import HELD_OUT
 from nmfcheck_ppl.kernels.batch import CountBatch
 from nmfcheck_ppl.kernels.token_tables import deal_tokens
 from nmfcheck_ppl.posterior import gibbs
-from nmfcheck_ppl.reporting.bayesian_findings import bayesian_findings
 from nmfcheck_ppl.results.inference_data import groups_of
 from nmfcheck_ppl.statistics.dispersion import DISPERSION
 
@@ -28,7 +27,7 @@ def posterior(counts, k=TRUTH.k, **options):
 
 
 def table(result):
-    return bayesian_findings(groups_of(result)).predictive
+    return groups_of(result)["predictive"][["z", "p_value", "withheld"]].to_pandas()
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,6 @@ from nmfcheck_ppl import workflow
 from nmfcheck_ppl.models.choice import ModelChoice
 from nmfcheck_ppl.models.user_model import UserModel, UserReplicator
 from nmfcheck_ppl.models.user_program import Program
-from nmfcheck_ppl.reporting.bayesian_findings import bayesian_findings
 from nmfcheck_ppl.results.inference_data import groups_of, with_groups
 
 DEPTH, RNG = np.linspace(0.5, 4, 30), np.random.default_rng(0)
@@ -177,8 +176,9 @@ def test_posterior_and_predictive_checks():
     assert (abs(rates.mean(("chain", "draw")) - exact.mean()) < 0.25 * exact.std()).all()
     expected = stats.poisson.logpmf(SMALL, rates.values[1, 7]).ravel()
     np.testing.assert_allclose(groups["log_likelihood"]["counts"][1, 7], expected)
-    findings = bayesian_findings(groups)
-    assert not findings.mixing.is_poor and (findings.predictive["z"].abs().dropna() < 4).all()
+    assert (
+        groups["posterior"].attrs["max_r_hat"] < 1.05 and abs(groups["predictive"]["z"]).max() < 4
+    )
 
 
 def test_a_model_with_topics_gets_every_check_and_the_counts_labels(tmp_path):

@@ -60,9 +60,9 @@ class Series:
             settings = replace(self.settings, checkpoint=part, seed=seed)
             test = examine(model, settings, self.statistics)[1]["bootstrap"]
             first = test.isel(statistic=0)
-            row = {name: first[name].item() for name in ("statistic", "z", "p_value", "effect")}
-            topics = float(test.get("supported_topics", np.nan))
-            part.finish(row | {"floor": floor_of(test), "supported_topics": topics})
+            row = {name: first[name].item() for name in ("statistic", "z", "p_value")}
+            row |= {name: float(test.get(name, np.nan)) for name in ("effect", "supported_topics")}
+            part.finish(row | {"floor": floor_of(test)})
         row = part.settings["result"]
         decision = decide(row["p_value"], row["floor"], self.settings.alpha)
         return row | {"verdict": decision.value}

@@ -11,8 +11,7 @@ from typing import Any
 import nmfcheck_ppl as nc  # its names load on first use, so a command imports only what it needs
 
 from ..data.counts import Counts
-from ..fits.display import topic_table
-from ..fits.fit import Fit
+from ..fits.fit import Fit, topic_table
 from ..fits.fitting import family_of
 from ..reporting.verdict import verdict
 from ..results.inference_data import InferenceData, groups_of

@@ -1,6 +1,8 @@
 """A fitted model, with labels."""
 
+import html
 import os
+import textwrap
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,10 +20,12 @@ from ..results.netcdf import check_format, netcdf_file, storable
 from ..runtime.arguments import whole_number
 from ..runtime.files import atomic_path
 from ..runtime.seeds import as_seed, stream
-from . import display, foreign, storage
+from . import foreign, storage
 from .alignment import match
 from .prediction import FactorPrediction
 from .projection import known_part, project_rows
+
+_MAX_TOPICS = 20  # so that a fit prints on one screen
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -262,7 +266,41 @@ class Fit:
         return cls.from_dataset(dataset)
 
     def __repr__(self) -> str:
-        return display.as_text(self)
+        table = topic_table(self)
+        width = max(len(str(topic)) for topic in table.index)
+        lines = [
+            f"  {topic!s:>{width}} {share:6.1%}  {textwrap.shorten(terms, 80, placeholder=' ...')}"
+            for topic, (share, terms) in table.head(_MAX_TOPICS).iterrows()
+        ]
+        more = [f"  ... and {self.k - _MAX_TOPICS} more topics"] * (self.k > _MAX_TOPICS)
+        return "\n".join([*self._headline(), *lines, *more])
 
     def _repr_html_(self) -> str:
-        return display.as_html(self)
+        table = topic_table(self).to_html(
+            formatters={"share": "{:.1%}".format}, max_rows=_MAX_TOPICS
+        )
+        return f"<p>{'<br>'.join(map(html.escape, self._headline()))}</p>{table}"
+
+    def _headline(self) -> list[str]:
+        docs, terms, _ = self.labels
+        fixed = f" ({self.n_fixed} fixed)" if self.n_fixed else ""
+        facts = ["made elsewhere; it has seen no data"]
+        if self.deviance is not None:
+            status = "converged" if self.converged else "NOT converged"
+            method = "MAP" if self.prior else "minimum divergence"
+            facts = [method, f"deviance {self.deviance:,.8g}", status]
+        if self.dispersion is not None:
+            facts.append(
+                f"{'median ' * self.dispersion.ndim}dispersion {float(self.dispersion.median()):.3g}"
+            )
+        return [
+            f"Fit: {self.family}, k = {self.k}{fixed}, {len(docs):,} documents x {len(terms):,} terms",
+            ", ".join(facts),
+        ]
+
+
+def topic_table(fit: Fit, n_terms: int = 8) -> pd.DataFrame:
+    """Each topic's share of the expected counts, and its top terms."""
+    masses = fit.estimates().topic_sizes
+    terms = [", ".join(map(str, column)) for _, column in fit.top_terms(n_terms).items()]
+    return pd.DataFrame({"share": masses / masses.sum(), "top terms": terms}, index=fit.labels[2])

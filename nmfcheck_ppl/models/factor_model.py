@@ -28,7 +28,6 @@ from ..posterior.target import Target
 from ..runtime.checkpoint import Checkpoint, fingerprint
 from ..solver.estimator import Estimator
 from ..statistics.catalogue import STATISTICS
-from ..statistics.statistic import Statistic
 from .factor_posterior import factor_posterior
 from .model import Block, Draw, Model, Refit
 from .states import read_prior, read_state
@@ -40,7 +39,7 @@ _SLOW_FROM = 500_000  # visited cells
 _HELD_OUT_NANOSECONDS, _MOST_SWEEPS = 8_000_000, 4  # cheap sweeps are repeated between draws
 
 
-@dataclass(frozen=True)
+@dataclass
 class FactorReplicator:
     estimator: Estimator
     estimates: Estimates
@@ -72,25 +71,23 @@ class FactorModel(Model):
     def __init__(
         self, topics: FittedTopics, tol: float = REFIT_TOL, backend: Backend = "auto"
     ) -> None:
-        self._topics, self.data, self.family = topics, topics.data, topics.fit.family
+        self.topics, self.data, self.family = topics, topics.data, topics.fit.family
         self._options = tol, backend
-        self._cells = len(self.data.batch.values)
-        if not self.family.variance_is_rate:
-            self._cells = math.prod(self.data.batch.shape)
-        self.is_slow_to_simulate = self._cells >= _SLOW_FROM
+        self.verdict_statistic = STATISTICS[self.family.verdict_statistic]
+        counts = self.data.batch
+        cells = len(counts.values) if self.family.variance_is_rate else math.prod(counts.shape)
+        self.is_slow_to_simulate = cells >= _SLOW_FROM
+        self.replicator = replicator = self._replicator(cells)
+        self.prediction = replace(topics.prediction, family=replicator.estimator.family)
+        self.estimator = replicator.estimator if self.family.variance_is_rate else None
 
-    @property
-    def topics(self) -> FittedTopics:
-        return self._topics
-
-    @cached_property
-    def replicator(self) -> FactorReplicator:
+    def _replicator(self, cells: int) -> FactorReplicator:
         fit, (_, n_docs, n_terms) = self.topics.fit, self.data.batch.shape
         estimator = self.topics.estimator(*self._options)
         if fit.n_fixed == fit.k and self.family.variance_is_rate and fit.prior is None:
             # A row's total says nothing about fixed topics, and would swamp a short row's test.
             estimator = replace(estimator, family=Multinomial())
-        size = min(_BATCH_WORK // (self._cells + (n_docs + n_terms) * fit.k), _LARGEST_BATCH)
+        size = min(_BATCH_WORK // (cells + (n_docs + n_terms) * fit.k), _LARGEST_BATCH)
         is_parallel = len(self.data.batch.values) < _ONE_AT_A_TIME and estimator.backend != "jax"
         if estimator.backend == "jax":
             from ..solver.dense_pass import device_batch
@@ -98,18 +95,6 @@ class FactorModel(Model):
             size = device_batch(n_docs * n_terms + (n_docs + n_terms) * fit.k**2 // 4)
         shown = self.data.frame, fit.labels, self.family
         return FactorReplicator(estimator, self.topics.estimates, max(1, size), is_parallel, *shown)
-
-    @cached_property
-    def prediction(self) -> FactorPrediction:
-        return replace(self.topics.prediction, family=self.replicator.estimator.family)
-
-    @property
-    def estimator(self) -> Estimator | None:  # type: ignore[override]
-        return self.replicator.estimator if self.family.variance_is_rate else None
-
-    @property
-    def verdict_statistic(self) -> Statistic:
-        return STATISTICS[self.family.verdict_statistic]
 
     def groups(self) -> dict[str, xr.Dataset]:
         return {"fit": self.topics.fit.to_dataset()}

@@ -33,13 +33,8 @@ class Refit(NamedTuple):
 class Replicator(Protocol):
     """The part of a model that workers get. Parameters and counts are batches of its own making."""
 
-    @property
-    def batch_size(self) -> int:
-        """The most replicates to handle at once."""
-
-    @property
-    def is_parallel(self) -> bool:
-        """Whether batches should run side by side; otherwise one batch may use every core."""
+    batch_size: int  # the most replicates to handle at once
+    is_parallel: bool  # batches run side by side; otherwise one batch may use every core
 
     def estimate(self, n: int) -> Any:
         """The data's parameters, n times over."""
@@ -63,25 +58,10 @@ class Model(ABC):
     """A model that has been fitted to `data`. What it cannot give, it refuses with `Lacking`."""
 
     data: Trimmed
-
-    @property
-    @abstractmethod
-    def replicator(self) -> Replicator: ...
-
-    @property
-    @abstractmethod
-    def prediction(self) -> Prediction: ...
-
-    @property
-    @abstractmethod
-    def topics(self) -> FittedTopics:
-        """The fit as loadings and factors, under the nearest of the package's families."""
-
-    @property
-    @abstractmethod
-    def verdict_statistic(self) -> Statistic:
-        """The one that suits its noise. It tests the shape if the noise's size is fitted."""
-
+    replicator: Replicator
+    prediction: Prediction
+    topics: FittedTopics  # the fit as loadings and factors, under the nearest of our families
+    verdict_statistic: Statistic  # it tests the noise's shape if the noise's size is fitted
     estimator: Estimator | None = None  # refits Poisson counts, to show how much noise a fit hides
     explains_zeros = False  # beyond those that overdispersion makes
     is_slow_to_simulate = False

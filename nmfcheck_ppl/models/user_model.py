@@ -40,17 +40,15 @@ _FARTHEST = 25  # log units from 1 at which a positive parameter has collapsed o
 _POSTERIOR_VALUES = 16_000_000  # past these, the largest sites are left out of `posterior`
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class UserReplicator:
     program: Program
     vector: np.ndarray  # the mode
     scales: np.ndarray
     tol: float
-    is_parallel = True
 
-    @property
-    def batch_size(self) -> int:
-        return modes_at_once(self.program)
+    def __post_init__(self) -> None:
+        self.batch_size, self.is_parallel = modes_at_once(self.program), True
 
     def estimate(self, n: int) -> np.ndarray:
         return np.tile(self.vector, (n, 1))
@@ -80,23 +78,18 @@ class UserReplicator:
 class UserModel(Model):
     """Empty rows and columns stay in, because the model fixes the shape."""
 
+    replicator: UserReplicator
+
     def __init__(self, counts: Counts, replicator: UserReplicator) -> None:
         frame = Frame(*(np.ones(size, bool) for size in counts.shape))
-        self.data, self._replicator = (
+        self.data, self.replicator = (
             Trimmed(counts, frame, CountBatch.of(counts.matrix)),
             replicator,
         )
         self.program, self.dense = replicator.program, counts.matrix.toarray()
         self.moments = self.program.moments(replicator.vector)
+        self.prediction = MomentPrediction(self.dense[None], [self.moments])
         self.explains_zeros = not issubclass(self.program.law, PLAIN_LAWS)
-
-    @property
-    def replicator(self) -> UserReplicator:
-        return self._replicator
-
-    @cached_property
-    def prediction(self) -> MomentPrediction:
-        return MomentPrediction(self.dense[None], [self.moments])
 
     @cached_property
     def topics(self) -> FittedTopics:

@@ -35,10 +35,6 @@ def plot_bootstrap(
         The default is the one that the verdict rests on.
     ax : matplotlib.axes.Axes, optional
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> ax = nc.plot_bootstrap(idata, "dispersion")
@@ -63,10 +59,6 @@ def plot_predictive(
         The default is the first, the dispersion.
     ax : matplotlib.axes.Axes, optional
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> ax = nc.plot_predictive(idata)
@@ -86,10 +78,6 @@ def plot_bootstrap_vs_predictive(idata: InferenceData, *, ax: Axes | None = None
     idata : InferenceData
         From `check`.
     ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -132,10 +120,6 @@ def plot_pp(p_values: Any, *, ax: Axes | None = None) -> Axes:
     p_values : array_like, or a dict or DataFrame of them
         P-values or PIT values, such as ``idata["held_out"]["pit"]``. NaN is left out.
     ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------

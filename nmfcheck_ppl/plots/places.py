@@ -29,10 +29,6 @@ def plot_misfit(
         How many are shown.
     ax : matplotlib.axes.Axes, optional
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> ax = nc.plot_misfit(idata, by="era")
@@ -64,10 +60,6 @@ def plot_mean_variance(idata: InferenceData, *, ax: Axes | None = None) -> Axes:
     idata : InferenceData
         From `bootstrap` or `check`.
     ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -107,10 +99,6 @@ def plot_mimno_blei(
     n : int
         How many terms are shown, the commonest first.
     ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------

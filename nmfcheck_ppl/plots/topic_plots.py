@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..data.labels import as_column, show, show_some
-from ..fits.display import topic_table
-from ..fits.fit import Fit
+from ..fits.fit import Fit, topic_table
 from ..results.inference_data import InferenceData, group, groups_of
 from ..results.netcdf import metadata_of
 from ..runtime.arguments import whole_number
@@ -55,10 +54,6 @@ def plot_top_terms(
         The most terms for each topic.
     ax : matplotlib.axes.Axes, optional
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> ax = nc.plot_top_terms(idata, n=5)
@@ -101,10 +96,6 @@ def plot_structure(fit: Fit | InferenceData, by: Any = None, *, ax: Axes | None 
     by : str, Series or array_like, optional
         Each document's group, or for a result the name of a metadata column.
     ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -155,10 +146,6 @@ def plot_select_k(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         From `select_k`.
     ax : matplotlib.axes.Axes, optional
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> ax = nc.plot_select_k(nc.select_k(X, range(1, 7), test=False, seed=0))
@@ -190,10 +177,6 @@ def plot_fit_progress(fit: Fit | InferenceData, *, ax: Axes | None = None) -> Ax
     ----------
     fit : Fit or InferenceData
     ax : matplotlib.axes.Axes, optional
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------

@@ -11,7 +11,7 @@ import xarray as xr
 
 from ..checks.decision import Decision, decision_of
 from ..checks.misfit import misfit
-from ..fits.display import topic_table
+from ..fits.fit import topic_table
 from ..plots.axes import number
 from ..plots.topic_plots import as_fit
 from ..results.inference_data import Groups, InferenceData, groups_of

@@ -17,10 +17,10 @@ from ..results.left_out import left_out_notes
 from ..runtime.arguments import proportion
 from ..runtime.spelling import SPELLING, Call, option
 from ..statistics.catalogue import STATISTICS
-from .bayesian_findings import Findings, bayesian_findings
 
 _CHECKS = {"bootstrap", "posterior_states", "predictive", "mimno_blei", "group_test"}
 _STANDS_OUT = 3  # Mimno-Blei's z; the largest of a few topics seldom passes it by chance
+_MAX_R_HAT, _MIN_ESS = 1.05, 100  # past these, the ends of a 95% interval are mostly noise
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,18 @@ def verdict(idata: InferenceData, alpha: float | None = None) -> Verdict:
     if not groups.keys() & _CHECKS:
         raise ValueError("This InferenceData holds no check. Make one with check() or bootstrap().")
     alpha = level_of(groups, alpha)
-    bayesian, test = bayesian_findings(groups), groups.get("bootstrap")
     rejected, headline = _headline(groups, alpha)
     return Verdict(
         model=_model(groups),
         data=_data(groups),
         rejected=rejected,
         headline=headline,
-        size=_size(test, groups) if test is not None and rejected is not None else "",
-        topics=_topics(groups),
+        size="" if rejected is None else _size(groups["bootstrap"], groups),
+        topics=_topics(groups.get("bootstrap", xr.Dataset())),
         causes=[_worded(cause) for cause in diagnose(groups, alpha)],
-        findings=_findings(groups, bayesian, alpha),
-        cautions=_cautions(groups, bayesian),
-        table=_table(groups, bayesian),
+        findings=_findings(groups, alpha),
+        cautions=_cautions(groups),
+        table=_table(groups),
     )
 
 
@@ -88,7 +87,7 @@ def _headline(groups: Groups, alpha: float) -> tuple[bool | None, str]:
         return True, f"The model is rejected: {reason} ({evidence})."
     if decision is Decision.PASSES:
         text = f"The model passes: no evidence against it at alpha = {alpha:g} ({evidence})."
-        if _has_no_topics(groups):
+        if _has_no_topics(test):
             text = f"The counts show no topics. The model passes, but so would noise ({evidence})."
         return False, text
     if withheld := first["withheld"].item():
@@ -99,21 +98,18 @@ def _headline(groups: Groups, alpha: float) -> tuple[bool | None, str]:
     )
 
 
-def _has_no_topics(groups: Groups) -> bool:
+def _has_no_topics(test: xr.Dataset) -> bool:
     """Whether several free topics were fitted, and the documents do not differ beyond noise."""
-    test = groups["bootstrap"]
     return int(test.get("supported_topics", 0)) == 1 < test.attrs["k"] and not test.attrs["n_fixed"]
 
 
-def _topics(groups: Groups) -> str:
+def _topics(test: xr.Dataset) -> str:
     """How many of the topics can be told from noise."""
-    if "supported_topics" not in groups.get("bootstrap", ()):
+    if "supported_topics" not in test or test.attrs["k"] == 1:
         return ""
-    n_fixed, k = (groups["bootstrap"].attrs[name] for name in ("n_fixed", "k"))
-    n, free = int(groups["bootstrap"]["supported_topics"]) - n_fixed, k - n_fixed
-    if k == 1:
-        return ""
-    if _has_no_topics(groups):
+    n_fixed, k = (test.attrs[name] for name in ("n_fixed", "k"))
+    n, free = int(test["supported_topics"]) - n_fixed, k - n_fixed
+    if _has_no_topics(test):
         return (
             f"Only 1 of the {k} topics can be told from noise, and that one is the terms' overall "
             "frequencies. Do not interpret the topics."
@@ -171,7 +167,7 @@ def _data(groups: Groups) -> str:
     return f"{n_docs:,} documents x {n_terms:,} terms; {groups['documents'].attrs['orientation']}"
 
 
-def _findings(groups: Groups, bayesian: Findings, alpha: float) -> list[str]:
+def _findings(groups: Groups, alpha: float) -> list[str]:
     found = []
     if "group_test" in groups:
         test = groups["group_test"]
@@ -186,15 +182,15 @@ def _findings(groups: Groups, bayesian: Findings, alpha: float) -> list[str]:
                 f"No sign that the groups of {name} use the topics' terms differently "
                 f"(p = {float(test['p_value']):.2g})."
             )
-    if "exposures" in groups:
+    if groups.keys() >= {"exposures", "misfit"}:
         q_values = groups["misfit"]["doc_q_value"]
         found.append(
             f"The fixed topics fail to explain {int((q_values <= alpha).sum()):,} of "
             f'{int(q_values.count()):,} documents; nc.misfit(idata, by="doc") has each one\'s test.'
         )
-    if bayesian.predictive is not None:
-        floor = floor_of(groups["predictive"])
-        decisions = bayesian.predictive["p_value"].map(lambda p: decide(p, floor, alpha))
+    if "predictive" in groups:
+        floor, p_values = floor_of(groups["predictive"]), groups["predictive"]["p_value"]
+        decisions = p_values.to_series().map(lambda p: decide(p, floor, alpha))
         failed = decisions.index[decisions == Decision.REJECTED]
         found.append(
             f"No verdict from the predictive checks: their p-values are withheld, or cannot fall "
@@ -203,20 +199,29 @@ def _findings(groups: Groups, bayesian: Findings, alpha: float) -> list[str]:
             else f"Posterior predictive checks that fail: {', '.join(failed) or 'none'}. Their "
             "p-values are conservative, because the posterior has seen the data."
         )
-    if bayesian.topics is not None and bayesian.terms is not None:
-        for by, topics in bayesian.topics.groupby("by", sort=False):
-            topic, z = topics["topic"].iloc[0], topics["z"].iloc[0]
-            terms = bayesian.terms.loc[bayesian.terms["by"] == by, "term"].unique()[:3]
-            text = f"no topic stands out (largest z = {z:.1f})"
-            if z > _STANDS_OUT:
-                text = (
-                    f"topic {topic} stands out most (z = {z:.1f}); among terms, {show_some(terms)}"
-                )
-            found.append(f"Mimno-Blei, by {'document' if by == 'doc' else by}: {text}.")
-    return found
+    if result := groups.get("mimno_blei"):
+        found.append(_mimno_blei("document", result, "{}"))
+        for by in result.indexes.get("grouping", ()):
+            found.append(_mimno_blei(by, result.sel(grouping=by), "group_{}_shuffled"))
+    return [sentence for sentence in found if sentence]
 
 
-def _cautions(groups: Groups, bayesian: Findings) -> list[str]:
+def _mimno_blei(by: str, result: xr.Dataset, variable: str) -> str:
+    by_topic = result[variable.format("mi_z")].to_series().dropna()
+    if by_topic.empty:
+        return ""
+    if by_topic.max() <= _STANDS_OUT:
+        return f"Mimno-Blei, by {by}: no topic stands out (largest z = {by_topic.max():.1f})."
+    by_term = pd.Series(
+        result[variable.format("imi_z")].values.ravel(), result["top_term"].values.ravel()
+    )
+    return (
+        f"Mimno-Blei, by {by}: topic {by_topic.idxmax()} stands out most (z = {by_topic.max():.1f})"
+        f"; among terms, {show_some(by_term.nlargest(5).index.unique()[:3])}."
+    )
+
+
+def _cautions(groups: Groups) -> list[str]:
     cautions = left_out_notes(groups)
     if "fit" in groups:
         attrs = groups["fit"].attrs
@@ -243,17 +248,18 @@ def _cautions(groups: Groups, bayesian: Findings) -> list[str]:
             cautions.append(
                 "The published algorithm rejects too many true models, above all sparse ones."
             )
-    if (mixing := bayesian.mixing) is not None and mixing.is_poor:
-        divergences = f", {mixing.n_divergent} divergences" if mixing.n_divergent else ""
+    attrs = groups["posterior"].attrs if "posterior" in groups else {}
+    r_hat, ess, n = (attrs.get(name, np.nan) for name in ("max_r_hat", "min_ess", "n_divergent"))
+    if r_hat > _MAX_R_HAT or ess < _MIN_ESS or n > 0:
         cautions.append(
-            f"The posterior's chains mixed poorly (R-hat {mixing.max_r_hat:.2f} for "
-            f"{mixing.max_r_hat_of}, effective sample size {mixing.min_ess:.0f}{divergences}). "
+            f"The posterior's chains mixed poorly (R-hat {r_hat:.2f} for {attrs['max_r_hat_of']}, "
+            f"effective sample size {ess:.0f}{f', {n} divergences' if n else ''}). "
             f"The verdict does not use them. Raise {option('draws')} before you quote an interval."
         )
     return cautions
 
 
-def _table(groups: Groups, bayesian: Findings) -> pd.DataFrame:
+def _table(groups: Groups) -> pd.DataFrame:
     columns = ["observed", "null_mean", "z", "p_value", "floor", "note"]
     parts = {}
     if "bootstrap" in groups:
@@ -273,11 +279,10 @@ def _table(groups: Groups, bayesian: Findings) -> pd.DataFrame:
             for k, null in zip(ks, (full, *reduced), strict=True):
                 rows = {"observed": null.observed, "null_mean": null.mean, "z": null.z, "note": ""}
                 parts[f"with k = {k}"] = pd.DataFrame(rows, table.index, columns)[:1]
-    if bayesian.predictive is not None:
-        table = bayesian.predictive.rename(columns={"replicate_mean": "null_mean"})
-        parts["predictive"] = table.assign(
-            floor=floor_of(groups["predictive"]), note=table["withheld"]
-        )
+    if "predictive" in groups:
+        test = groups["predictive"].rename(replicated="null_mean", withheld="note")
+        table = test.mean("replicate", skipna=False).to_pandas()
+        parts["predictive"] = table.assign(floor=floor_of(test), note=test["note"])
     if "group_test" in groups:
         test = groups["group_test"]
         values = (float(test[name]) for name in ("z", "p_value", "smallest_p_value"))

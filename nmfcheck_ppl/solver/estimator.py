@@ -66,7 +66,7 @@ class Estimator:
     def simulate(self, rngs: Sequence[np.random.Generator], estimates: Estimates) -> CountBatch:
         """One replicate of each member."""
         if self.backend == "jax" and self.family.variance_is_rate and not self.family.fixes_totals:
-            from .device_sampling import simulate_on_device
+            from .dense_pass import simulate_on_device
 
             return simulate_on_device(rngs, estimates)
         members = (estimates.take(slice(i, i + 1)) for i in range(len(rngs)))

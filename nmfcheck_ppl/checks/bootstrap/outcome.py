@@ -113,5 +113,5 @@ def _reason(shift: float, bound: float, known: str) -> str:
     if np.isnan(shift):
         return "it has the same value in every replicate"
     if shift > bound and not known:
-        return f"refitting shifts it by {shift:.1f} sd between the levels, too far to correct"
+        return f"refitting biases it by {shift:.1f} standard deviations, too much to correct"
     return known

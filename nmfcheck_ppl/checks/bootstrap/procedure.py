@@ -151,28 +151,27 @@ def examine(model: Model, settings: Settings, choices: Choices) -> tuple[Model, 
             f"terms exactly, so no residual freedom is left. Lower {option('k')}."
         )
     all_fixed = topics is not None and topics.fit.n_fixed == topics.fit.k
+    reduced = reduction(topics, settings.seed) if topics else None
 
     # The fit's own null.
     runs = [_run(model, settings, choices, FIXED_MEASURES if all_fixed else MEASURES)]
 
     # The null of its reduction, where topics that only fit noise could explain the first.
-    counted, is_in_doubt = xr.Dataset(), False
-    if topics and not all_fixed:
-        reduced, k = reduction(topics, settings.seed), topics.fit.k
-        attrs = {"k": k, "n_fixed": topics.fit.n_fixed}
-        counted = xr.Dataset({"supported_topics": reduced.fit.k}, attrs=attrs)
-        is_in_doubt = settings.method == "bias_corrected" and runs[0].null.may_be_due_to(
-            k - reduced.fit.k, runs[0].statistics[0]
-        )
-        if is_in_doubt and (smaller := model.with_topics(reduced)):
-            second = settings.part(f"reduced to {reduced.fit.k}")
-            runs.append(_run(smaller.resumed(second.checkpoint), second, choices, TOTALS))
+    n_spare = topics.fit.k - reduced.fit.k if topics and reduced else 0
+    is_in_doubt = runs[0].null.may_be_due_to(n_spare, model.verdict_statistic)
+    is_in_doubt &= settings.method == "bias_corrected"
+    if is_in_doubt and reduced and (smaller := model.with_topics(reduced)):
+        second = settings.part(f"reduced to {reduced.fit.k}")
+        runs.append(_run(smaller.resumed(second.checkpoint), second, choices, TOTALS))
 
     test = _test_group(model, runs, settings, is_in_doubt and len(runs) == 1)
-    groups["bootstrap"] = test.assign(counted).assign_attrs(counted.attrs)
+    if topics and not all_fixed:
+        test["supported_topics"] = topics.fit.k - n_spare
+        test.attrs |= {"k": topics.fit.k, "n_fixed": topics.fit.n_fixed}
+    groups["bootstrap"] = test
     with optional_step(groups, "effect"):
         effects = [effect(run.model, run.tally, settings.alpha, run.seed) for run in runs]
-        groups["bootstrap"] = groups["bootstrap"].assign(effects[0].joined(effects[-1])._asdict())
+        groups["bootstrap"] = test.assign(effects[0].joined(effects[-1])._asdict())
     with optional_step(groups, "misfit"):
         groups["misfit"] = item_group(model.prediction, runs[0].tally, model.data)
     if topics and all_fixed:

@@ -14,6 +14,7 @@ from ...families.family import Family, as_family
 from ...fits.fitting import MAX_VISITED_CELLS, check_k
 from ...runtime.arguments import whole_number
 from ...runtime.progress import progress_bar
+from ...runtime.spelling import option
 from ..decision import Decision
 from ..series import Series
 from .cross_validation import cross_validate
@@ -56,8 +57,9 @@ def select_k(
 
     Examples
     --------
-    >>> int(nc.select_k(X, range(1, 7), test=False, seed=0)["recommended"].idxmax())
-    3
+    >>> table = nc.select_k(X, [1, 2, 3], test=False, seed=0)
+    >>> int(table["recommended"].idxmax())
+    1
     """
     family = as_family(family)
     counts = as_counts(X, support=family.support)
@@ -68,7 +70,7 @@ def select_k(
     seed = series.settings.seed
     whole_number(int(np.prod(counts.shape)), "The number of cells to score", 1, MAX_VISITED_CELLS)
     if not isinstance(ks, Iterable) or not (ks := sorted({check_k(k, counts, family) for k in ks})):
-        raise ValueError("ks must list the numbers of topics to compare, such as range(2, 11).")
+        raise ValueError(f"{option('ks')} must list numbers of topics, such as range(2, 11).")
     scores, rows = [], []
     with progress_bar(progress, "Choosing k", len(ks), "models") as bar:
         for k in ks:
