@@ -290,13 +290,10 @@ class Fit:
             method = "MAP" if self.prior else "minimum divergence"
             facts = [method, f"deviance {self.deviance:,.8g}", status]
         if self.dispersion is not None:
-            facts.append(
-                f"{'median ' * self.dispersion.ndim}dispersion {float(self.dispersion.median()):.3g}"
-            )
-        return [
-            f"Fit: {self.family}, k = {self.k}{fixed}, {len(docs):,} documents x {len(terms):,} terms",
-            ", ".join(facts),
-        ]
+            median = "median " * self.dispersion.ndim
+            facts.append(f"{median}dispersion {float(self.dispersion.median()):.3g}")
+        shape = f"{len(docs):,} documents x {len(terms):,} terms"
+        return [f"Fit: {self.family}, k = {self.k}{fixed}, {shape}", ", ".join(facts)]
 
 
 def topic_table(fit: Fit, n_terms: int = 8) -> pd.DataFrame:

@@ -92,7 +92,7 @@ class UserModel(Model):
         self.explains_zeros = not issubclass(self.program.law, PLAIN_LAWS)
 
     @cached_property
-    def topics(self) -> FittedTopics:
+    def topics(self) -> FittedTopics:  # type: ignore[override]
         counts, family = self.data.counts, nearest_family(self.moments, self.program.law)
         estimates = topics_at(self.moments, family)
         labels = counts.docs, counts.terms, pd.RangeIndex(estimates.loadings.shape[2])
@@ -101,7 +101,7 @@ class UserModel(Model):
         )
 
     @cached_property
-    def verdict_statistic(self) -> Statistic:
+    def verdict_statistic(self) -> Statistic:  # type: ignore[override]
         """The noise's size is fitted if, at other parameters, the mean implies no one variance."""
         nudge = stream(0, "nudge").normal(0, 0.5, self.program.size)
         here, there = self.moments, self.program.moments(self.replicator.vector + nudge)
