@@ -19,6 +19,7 @@ FAULTS = {  # a free dispersion hides a missing topic, so the negative binomial 
 }
 SIZES = {f"{family}/{fault}": 30 for family, faults in FAULTS.items() for fault in faults}
 SIZES["negative_binomial/none"] = 150  # the first 30 are reported as pairs; all measure the level
+N_OUTER = {"poisson": 199, "negative_binomial": 79}
 
 
 def rates() -> Any:
@@ -57,9 +58,11 @@ def draw(family: str, fault: str, rng: np.random.Generator) -> np.ndarray:
 
 def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
     family, fault = cell.split("/")
-    counts, row = draw(family, fault, cases.generator("paired models", cell, index)), {}
+    counts, row = draw(family, fault, cases.generator("hand-written models", cell, index)), {}
     for name, model in (("ours", {"k": K, "family": family}), ("user", {"model": MODELS[family]})):
-        found = verdict(nc.bootstrap(counts, n_outer=79, seed=index, progress=False, **model))
+        found = verdict(
+            nc.bootstrap(counts, n_outer=N_OUTER[family], seed=index, progress=False, **model)
+        )
         row[f"{name} rejected"] = found.rejected
         row[f"{name} cause"] = found.causes[0]["name"] if found.causes else ""
     return row

@@ -75,7 +75,7 @@ def test_geweke(family, n_fixed, hides):
         rates = state.loadings @ state.factors.T
         if family.fixes_totals:
             counts = rng.multinomial(totals[0].astype(int), rates)
-        elif family.has_dispersion:
+        elif family.dispersion_by:
             counts = rng.negative_binomial(1 / state.dispersion, 1 / (1 + state.dispersion * rates))
         else:
             counts = rng.poisson(rates)

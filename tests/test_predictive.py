@@ -71,7 +71,8 @@ def test_wrong_fixed_factors_are_found_in_one_sample():
 
 
 def test_observed_statistics_match_their_definitions(sampled):
-    observed = table(nc.predictive_checks(X, sampled, held_out=False, seed=0))["observed"]
+    observed = nc.predictive_checks(X, sampled, held_out=False, seed=0)["predictive"]["observed"]
+    observed = observed.mean("replicate").to_series()
     seen = X[X.any(axis=1)][:, X.any(axis=0)]
     assert observed["zeros"] == pytest.approx((seen == 0).mean())
     assert observed["largest_count"] == X.max()

@@ -46,7 +46,7 @@ def test_the_verdict_comes_first_and_in_the_summarys_words(result, path):
     assert found.rejected
     parts = [
         found.headline, found.size, found.data, "<h2>Where the misfit is", "<h2>What to try",
-        found.causes[0].next_step, "<h2>Topics", "<h2>Plots", "<h2>How it was run", "n_outer 39",
+        found.causes[0]["next_step"], "<h2>Topics", "<h2>Plots", "<h2>How it was run", "n_outer 39",
     ]  # fmt: skip
     places = [text.index(part) for part in parts]
     assert places == sorted(places)
@@ -79,7 +79,7 @@ def test_a_users_own_model_has_a_report(tmp_path):
     result = nc.bootstrap(matrix, model=one_rate, n_outer=9, seed=0, progress=False)
     nc.report(result, tmp_path / "page.html", alpha=0.2)
     page = (tmp_path / "page.html").read_text("utf-8")
-    assert "one_rate" in page and page.count("<img") == 3 and "rate of 0.2." in page
+    assert "one_rate" in page and page.count("<img") == 4 and "rate of 0.2." in page
 
 
 def test_an_interruption_leaves_the_old_page(result, tmp_path, monkeypatch):

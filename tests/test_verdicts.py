@@ -7,10 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nmfcheck_ppl as nc
-from benchmarks import cases, edges
+from benchmarks import cases, edges, user_models
 from nmfcheck_ppl.advice.causes import diagnose
-from nmfcheck_ppl.checks.bootstrap import pvalues
-from nmfcheck_ppl.data import support
+from nmfcheck_ppl.checks.bootstrap import pvalues, spare_topics
 from nmfcheck_ppl.fits.fitted_topics import prepare
 from nmfcheck_ppl.results.inference_data import groups_of, with_groups
 
@@ -93,11 +92,13 @@ def test_free_topics_are_counted_beside_fixed_ones(n_true):
 def test_the_iterative_singular_values_equal_a_dense_decomposition(seed, is_noise):
     fitted = prepare(toys.counts(150, 160, seed=seed), 2, seed=0, progress=False).prediction
     loadings, factors = fitted.estimates.loadings[0], fitted.estimates.factors[0]
-    by_row, by_column = support._scales(fitted.counts, fitted)
+    by_row, by_column = spare_topics._scales(fitted.counts, fitted)
     dense = fitted.counts.view().toarray() - is_noise * loadings @ factors.T
     dense, given = by_row[:, None] * dense * by_column, by_column * factors[:, 0]
     dense -= np.outer(dense @ given, given) / (given @ given)
-    found = support._singular_values(fitted.counts, fitted, factors[:, :1], 3, is_noise=is_noise)
+    found = spare_topics._singular_values(
+        fitted.counts, fitted, factors[:, :1], 3, is_noise=is_noise
+    )
     np.testing.assert_allclose(found, np.linalg.svd(dense, compute_uv=False)[:3], rtol=2e-3)
 
 
@@ -154,6 +155,12 @@ def test_a_topic_that_removes_nothing_is_not_the_cause():
         assert [cause.name for cause in diagnose(groups_of(result), 0.05)] == [
             "general overdispersion"
         ]
+
+
+def test_wild_cells_everywhere_are_not_blamed_on_a_few_documents():
+    counts = user_models.draw("negative_binomial", "wild cells", np.random.default_rng(0))
+    idata = nc.bootstrap(counts, 3, family="negative_binomial", n_outer=39, seed=0)
+    assert diagnose(groups_of(idata), 0.05)[0].name == "wrong shape of noise"
 
 
 def test_many_small_groups_are_tested_with_power():

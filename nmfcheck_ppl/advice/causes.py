@@ -56,7 +56,9 @@ def diagnose(groups: Groups, alpha: float) -> list[Cause]:
         step = Call("bootstrap", model.k, model.kept), " with the default method"
         return [*by_group, Cause("unclear", evidence, step)]
     is_clear, statistic = abs(test["z"][0]) > CLEAR_Z, STATISTICS[test["statistic"].values[0]]
-    causes = _few_items(groups["misfit"], alpha) if "misfit" in groups else []
+    # A fitted dispersion leaves no net excess, so no few items can be said to hold most of it.
+    can_be_local = "misfit" in groups and not statistic.tests_shape
+    causes = _few_items(groups["misfit"], alpha) if can_be_local else []
     causes += _excess_zeros(test, signs)
     structure = _missing_structure(signs, model)
     if float(signs.get("next_topic_share", 1)) > _ONE_TOPIC_MATTERS:
@@ -90,7 +92,6 @@ def _few_items(items: xr.Dataset, alpha: float) -> list[Cause]:
             continue
         bad, rest, total = table[few].sum(), table[~few].sum(), table["excess"].sum()
         is_local = rest["excess"] * bad["size"] < _MUCH_CLEANER * bad["excess"] * rest["size"]
-        # An estimated dispersion leaves no net excess, only items above it and items below.
         if is_local and _MOSTLY * total < bad["excess"] < total / _MOSTLY:
             worst = table[few].sort_values("excess", ascending=False).index
             evidence = (
