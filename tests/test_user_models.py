@@ -17,8 +17,6 @@ import nmfcheck_ppl as nc
 from benchmarks import cases, user_models
 from nmfcheck_ppl import workflow
 from nmfcheck_ppl.models.choice import ModelChoice
-from nmfcheck_ppl.models.user_model import UserModel, UserReplicator
-from nmfcheck_ppl.models.user_program import Program
 from nmfcheck_ppl.results.inference_data import groups_of, with_groups
 
 DEPTH, RNG = np.linspace(0.5, 4, 30), np.random.default_rng(0)
@@ -214,22 +212,35 @@ def test_a_negative_binomial_with_excess_zeros_is_told_so():
     counts = user_models.draw("negative_binomial", "zeros", np.random.default_rng(0))
     idata = nc.bootstrap(counts, model=user_models.negative_binomial, n_outer=39, seed=0)
     assert idata["bootstrap"]["statistic"].values[0] == "lower_tail"
+    ours = nc.fit(counts, 3, family="negative_binomial", seed=0).dispersion
+    assert float(idata["fit"]["dispersion"]) == pytest.approx(float(ours), rel=0.25)
     assert "Likely cause: excess zeros" in nc.summary(idata)
+
+
+def with_size(prior):
+    return lambda rates: dist.NegativeBinomial2(rates, numpyro.sample("size", prior))
 
 
 @pytest.mark.parametrize(
     ("law", "statistic"),
     [
+        (with_size(dist.LogNormal(2.0, 2.0)), "lower_tail"),
+        (with_size(dist.LogNormal(4.0, 0.01)), "dispersion"),
         (lambda rates: dist.NegativeBinomial2(rates, 3.0), "dispersion"),
-        (lambda rates: dist.NegativeBinomial2(rates, rates[0]), "lower_tail"),
-        (lambda rates: dist.Binomial(50, rates / (1 + rates)), "dispersion"),
+        (
+            lambda r: dist.ZeroInflatedPoisson(numpyro.sample("gate", dist.Beta(1, 9)), r),
+            "dispersion",
+        ),
     ],
-    ids=["a given size", "a fitted size", "binomial"],
+    ids=["a fitted size", "a tight prior", "a given size", "a gate for zeros"],
 )
 def test_the_verdict_s_statistic_suits_the_noise(law, statistic):
-    program = Program.checked(by_term(law), None, "counts", SMALL.shape)
-    model = UserModel(nc.Counts(SMALL), UserReplicator(program, np.zeros(3), np.ones(3), 0.01))
-    assert model.verdict_statistic.name == statistic
+    def model():
+        rates = numpyro.sample("rates", dist.Gamma(2.0, 0.1).expand([3]).to_event(1))
+        numpyro.sample("counts", law(rates * jnp.ones((60, 1))))
+
+    counts = cases.negative_binomial(np.tile([10.0, 20, 50], (60, 1)), 10, np.random.default_rng(0))
+    assert fitted(counts, model).verdict_statistic.name == statistic
 
 
 def test_a_check_that_cannot_run_says_what_it_lacked():

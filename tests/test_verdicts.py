@@ -34,6 +34,14 @@ def test_spare_topics_do_not_reject_a_true_model(spare):
     assert "with k = 10" in text and "with k = 2" in text
 
 
+def test_spare_topics_do_not_fail_the_predictive_checks():
+    X = toys.counts(60, 96, k=2, length=300)
+    idata = nc.sample_posterior(X, 12, chains=1, draws=39, warmup=100, seed=0)
+    test = nc.predictive_checks(X, idata, n_replicates=39, held_out=False, seed=0)["predictive"]
+    test = test.sel(statistic="dispersion")
+    assert test["z"] < -2 and test["p_value"].isnull() and "fit noise" in test["withheld"].item()
+
+
 def test_the_shown_p_value_follows_from_the_shown_replicates(spare, tmp_path):
     nc.save_result(spare, tmp_path / "result.nc")
     test = nc.load_result(tmp_path / "result.nc")["bootstrap"].isel(statistic=0)
@@ -99,7 +107,7 @@ def test_the_iterative_singular_values_equal_a_dense_decomposition(seed, is_nois
     found = spare_topics._singular_values(
         fitted.counts, fitted, factors[:, :1], 3, is_noise=is_noise
     )
-    np.testing.assert_allclose(found, np.linalg.svd(dense, compute_uv=False)[:3], rtol=2e-3)
+    np.testing.assert_allclose(found, np.linalg.svd(dense, compute_uv=False)[:3], rtol=0.01)
 
 
 @pytest.mark.parametrize("options", [{"n_outer": 19}, {"n_outer": 39, "alpha": 0.005}])

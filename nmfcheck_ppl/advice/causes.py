@@ -9,6 +9,7 @@ from ..checks.decision import Decision, decision_of
 from ..checks.symptoms import CLEAR_Z
 from ..data.labels import show_some
 from ..families.family import Family, as_family
+from ..fits.fitting import family_of
 from ..results.inference_data import Groups
 from ..runtime.spelling import Call, option
 from ..statistics.catalogue import STATISTICS
@@ -124,8 +125,9 @@ def _missing_structure(signs: xr.Dataset, model: _Tested) -> list[Cause]:
     evidence += f"; one more topic removes {removed:.0%} of the overdispersion."
     call: str | Call = "give your model one more topic"
     if model.family:
+        options = _unless_default(model.family) | model.kept
         ks = sorted({k, k + 1, k + 2, round(1.5 * k), 2 * k, 3 * k})
-        call = Call("bootstrap", k + 1, model.kept) if model.kept else Call("select_k", ks)
+        call = Call("bootstrap", k + 1, options) if model.kept else Call("select_k", ks, options)
     return [Cause("too few topics", evidence, (call,))] if removed >= _ONE_TOPIC_HELPS else []
 
 
@@ -167,4 +169,11 @@ def _group_structure(test: xr.Dataset | None, model: _Tested, alpha: float) -> l
     # Labels that came without a name are no column of the metadata.
     names = {"by": name, "block": test.attrs.get("block")}
     options = {key: ... if value == "group" else value for key, value in names.items() if value}
-    return [Cause("group structure", evidence, (Call("check_groups", model.k, options),))]
+    step = Call("misfit", None, {"by": options["by"]})
+    if model.family:
+        step = Call("check_groups", model.k, options | model.kept | _unless_default(model.family))
+    return [Cause("group structure", evidence, (step,))]
+
+
+def _unless_default(family: Family) -> dict[str, str]:
+    return {} if family == family_of(None, None) else {"family": family.name}

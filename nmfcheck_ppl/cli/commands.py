@@ -15,8 +15,8 @@ from ..fits.fit import Fit, topic_table
 from ..fits.fitting import family_of
 from ..reporting.verdict import verdict
 from ..results.inference_data import InferenceData, groups_of
+from ..runtime.checkpoint import Checkpoint
 from ..runtime.files import atomic_path
-from ..runtime.seeds import as_seed
 from ..runtime.spelling import spelled
 from .flags import BOOTSTRAP, CHECKS, READING, Flags
 from .outputs import RESULT, Written, as_json, check_folder, check_output, output_paths, write_files
@@ -48,9 +48,7 @@ def _demo(args: Namespace) -> Output:
 def _check(args: Namespace) -> Output:
     saved = args.fit and Fit.load(args.fit)
     counts, fixed = _announce(counts_of(args, saved), args), fixed_factors_of(args)
-    if args.checkpoint:
-        check_folder(args.checkpoint)
-        args.checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    _make_room_for(args.checkpoint)
     with _cluster(args.scheduler) as executor:
         idata = nc.check(
             counts, args.k, fit=saved, family=args.family, fixed_factors=fixed,
@@ -81,11 +79,13 @@ def _fit(args: Namespace) -> Output:
 
 
 def _select_k(args: Namespace) -> Output:
-    counts, seed = _announce(counts_of(args), args), as_seed(args.seed)
+    counts = _announce(counts_of(args), args)
+    _make_room_for(args.checkpoint)
+    seed = Checkpoint(args.checkpoint).seed(args.seed)
     with _cluster(args.scheduler) as executor:
         table = nc.select_k(
             counts, args.ks, test=not args.no_test, executor=executor, seed=seed,
-            progress=not args.quiet, **_given(args, ["family"], BOOTSTRAP),
+            progress=not args.quiet, **_given(args, ["family", "checkpoint"], BOOTSTRAP),
         )  # fmt: skip
 
     def save(path: Path) -> None:
@@ -95,7 +95,7 @@ def _select_k(args: Namespace) -> Output:
     written = write_files(args, save)
     best = table["recommended"].idxmax()
     shown = table.drop(columns=["recommended", "note"], errors="ignore").dropna(axis=1, how="all")
-    advice = f"Recommended: k = {best}, the smallest within one standard error of the best."
+    advice = f"Recommended: k = {best}, the smallest whose difference is within its difference_se."
     rows = shown.reset_index().to_string(
         index=False, formatters={"p_value": "{:.2g}".format}, float_format="{:,.2f}".format,
         na_rep="",
@@ -109,6 +109,12 @@ def _report(args: Namespace) -> Output:
     idata = nc.load_result(args.file)
     text, facts = _verdict_output(idata, args.alpha)
     return text, facts, write_files(args, partial(nc.report, idata, alpha=args.alpha))
+
+
+def _make_room_for(checkpoint: Path | None) -> None:
+    if checkpoint:
+        check_folder(checkpoint)
+        checkpoint.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _announce(counts: Counts, args: Namespace) -> Counts:

@@ -142,7 +142,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "select-k", "compare numbers of topics, and recommend one", counts,
         _value("FILE", "save the table as CSV", _path),
         {"ks": ks, **_FAMILY, "no_test": _switch("skip the bootstraps"), **BOOTSTRAP}
-        | _CLUSTER | _SEED,
+        | {"checkpoint": CHECKS["checkpoint"]} | _CLUSTER | _SEED,
     )  # fmt: skip
     add(
         "report", "write the HTML report of a saved result", "a result.nc, or its folder",
@@ -166,7 +166,9 @@ class Flags(Spelling):
     def call(self, call: Call) -> str:
         """The command that makes the same call on the same file."""
         command, given = _COMMAND_OF.get(call.function), vars(self.args)
-        kept = [*READING, "family", *["fixed_factors", "group_by", "block"] * (command == "check")]
+        kept = [*READING, "family", *BOOTSTRAP, "seed"]
+        if command == "check":
+            kept += ["fixed_factors", *(name for name in CHECKS if name != "checkpoint")]
         unknown = [n for n, v in call.options.items() if v is ... and given.get(n) is None]
         if self.args.command != "check" or command is None or call.k == "k" or unknown:
             return super().call(call)

@@ -75,10 +75,11 @@ class ModelChoice:
         from .user_model import UserModel, UserReplicator
 
         program = None if self.model is None else self._program(counts)
-        if program is None or program.probe != states.attrs.get("model"):
+        if program is None:
+            raise ValueError("Pass the model= of this posterior. A result cannot hold a function.")
+        if program.probe != states.attrs.get("model"):
             raise ValueError(
-                "Pass the model= and model_kwargs= that this posterior was sampled with, if any. "
-                "A result cannot hold a function."
+                "This posterior was sampled with another model, or other model_kwargs."
             )
         vector = read_vector(states, -1)
         return UserModel(counts, UserReplicator(program, vector, np.ones(len(vector)), self.tol))

@@ -12,6 +12,7 @@ import xarray as xr
 from scipy import sparse
 
 from ..data.counts import Counts
+from ..families.negative_binomial import NegativeBinomial
 from ..fits.fit import Fit
 from ..fits.fitted_topics import FittedTopics
 from ..fits.prediction import MomentPrediction, Moments
@@ -25,6 +26,7 @@ from ..results.netcdf import attributes
 from ..runtime.checkpoint import Checkpoint, fingerprint
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import stream
+from ..solver.search import settle_dispersions
 from ..statistics.dispersion import DISPERSION
 from ..statistics.shape import LOWER_TAIL
 from ..statistics.statistic import Statistic
@@ -37,6 +39,7 @@ from .user_sites import nearest_family, site_group, topics_at
 _N_STARTS, _N_SCALING = 8, 20
 _ROUGH = 1e3  # the starts race at this many times the tolerance
 _FARTHEST = 25  # log units from 1 at which a positive parameter has collapsed or exploded
+_DOSE = 4  # times the variance: plain beside the error of a fitted dispersion
 _POSTERIOR_VALUES = 16_000_000  # past these, the largest sites are left out of `posterior`
 
 
@@ -96,18 +99,29 @@ class UserModel(Model):
         counts, family = self.data.counts, nearest_family(self.moments, self.program.law)
         estimates = topics_at(self.moments, family)
         labels = counts.docs, counts.terms, pd.RangeIndex(estimates.loadings.shape[2])
-        return FittedTopics.of(
-            counts, Fit.from_estimates(estimates, labels, family, converged=True)
-        )
+        topics = FittedTopics.of(counts, Fit.from_estimates(estimates, labels, family))
+        if self.verdict_statistic.tests_shape:  # a mode leaves out the noise that the rates took in
+            settled = settle_dispersions(topics.estimator(), topics.data.batch, topics.estimates)
+            estimates = topics.data.frame.restore_estimates(settled)
+        return replace(topics, fit=Fit.from_estimates(estimates, labels, family, converged=True))
 
     @cached_property
     def verdict_statistic(self) -> Statistic:  # type: ignore[override]
-        """The noise's size is fitted if, at other parameters, the mean implies no one variance."""
-        nudge = stream(0, "nudge").normal(0, 0.5, self.program.size)
-        here, there = self.moments, self.program.moments(self.replicator.vector + nudge)
-        same_dispersion = np.allclose(here.dispersion, there.dispersion, 1e-4, 1e-9)
-        same_ratio = np.allclose(here.variance * there.mean, there.variance * here.mean)
-        return DISPERSION if same_dispersion or same_ratio else LOWER_TAIL
+        """The noise's size counts as fitted if a refit takes in most of some noise that is added.
+
+        A free parameter is not enough: a gate for zeros, or a size with a tight prior, does not.
+        """
+        _, mean, variance = self.moments
+        if not (variance > mean * (1 + 1e-9)).any():
+            return DISPERSION
+        dose = _DOSE * variance.sum() / (mean**2).sum()
+        dispersions = np.maximum(self.moments.dispersion, 0) + dose
+        noisy = NegativeBinomial().draw(stream(0, "added noise"), mean, dispersions)
+        mode = self.replicator
+        found = find_modes(self.program, noisy[None], mode.estimate(1), mode.scales, mode.tol)
+        after = self.program.moments(found.vectors[0])
+        taken = np.average(after.dispersion - self.moments.dispersion, weights=mean) / dose
+        return LOWER_TAIL if np.isfinite(found.potentials[0]) and taken > 1 / 2 else DISPERSION
 
     def groups(self) -> dict[str, xr.Dataset]:
         program = self.program

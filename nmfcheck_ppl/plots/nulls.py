@@ -156,7 +156,7 @@ def _against_two_nulls(ax: Axes, test: xr.Dataset) -> Axes:
         for k, null in zip(ks, nulls_of(test), strict=True)
     }
     _against_null(ax, "Bootstrap", test.assign(observed=0.0), distances)
-    ax.set_xlabel(f"{ax.get_xlabel()} of the replicates, less the data's")
+    ax.set_xlabel(f"{ax.get_xlabel()}, relative to the data's (between the two fits is a pass)")
     return ax
 
 

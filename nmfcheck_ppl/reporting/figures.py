@@ -46,8 +46,10 @@ def _plots(
     if "bootstrap" in groups:
         yield (
             partial(plot_bootstrap, idata),
-            "Under a true model, the data lie among the replicates. The shift between the two "
-            "levels is the bias that comes from refitting.",
+            "Under a true model, the data lie among one fit's replicates, or between the two fits'."
+            if "reduced_outer" in groups["bootstrap"]
+            else "Under a true model, the data lie among the replicates. The gap between the two "
+            "sets is the bias that comes from refitting.",
         )
     if "symptoms" in groups and groups["symptoms"].sizes["bin"]:
         yield (

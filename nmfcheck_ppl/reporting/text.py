@@ -36,11 +36,12 @@ def summary(idata: InferenceData, *, alpha: float | None = None) -> str:
     ...The model is rejected: the counts vary more than it allows...
     """
     found = verdict(idata, alpha)
+    first = "Likely cause" if found.rejected else "But another test fails"
     blocks = [
         _wrap(found.model, found.data),
         _wrap(found.headline, found.topics, found.size),
         *(
-            _wrap(f"{'Also' if i else 'Likely cause'}: {cause['name']}. {cause['evidence']}")
+            _wrap(f"{'Also' if i else first}: {cause['name']}. {cause['evidence']}")
             + f"\n  Try: {cause['next_step']}"
             for i, cause in enumerate(found.causes)
         ),

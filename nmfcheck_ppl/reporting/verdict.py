@@ -114,14 +114,16 @@ def _topics(test: xr.Dataset) -> str:
             f"Only 1 of the {k} topics can be told from noise, and that one is the terms' overall "
             "frequencies. Do not interpret the topics."
         )
-    topics = f"{free} {'free ' * bool(n_fixed)}topics"
+    kind = "free topics" if n_fixed else "topics"
     if free == 1:
         return f"The free topic {'can' if n else 'cannot'} be told from the model's noise."
     if n == free:
-        return f"All {topics} can be told from the model's noise."
+        return (
+            f"{'Both' if free == 2 else f'All {free}'} {kind} can be told from the model's noise."
+        )
     return (
-        f"{f'Only {n}' if n else 'None'} of the {topics} can be told from the model's noise, so "
-        "some fit chance patterns, or split a real topic."
+        f"{f'Only {n}' if n else 'None'} of the {free} {kind} can be told from the model's noise, "
+        "so some fit chance patterns, or split a real topic."
     )
 
 
@@ -169,6 +171,11 @@ def _data(groups: Groups) -> str:
 
 def _findings(groups: Groups, alpha: float) -> list[str]:
     found = []
+    if "reduced_outer" in groups.get("bootstrap", ()):
+        found.append(
+            "Topics that only fit noise mislead the test, so it was run with and without them. The "
+            "model is rejected only if the data lie beyond both sets of replicates, on one side."
+        )
     if "group_test" in groups:
         test = groups["group_test"]
         name, decision = show(test.attrs["grouping"]), decision_of(test, alpha)

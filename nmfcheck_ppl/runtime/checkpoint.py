@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .files import atomic_path
+from .seeds import as_seed
 
 _FORMAT = 2
 _HEADER = "nmfcheck_checkpoint"
@@ -39,6 +40,10 @@ class Checkpoint:
 
     def part(self, name: str) -> "Checkpoint":
         return self._parts.setdefault(name, Checkpoint(self.path, self._whole))
+
+    def seed(self, given: int | None) -> int:
+        """The one that is given, or else that of the saved run, or else a fresh one."""
+        return as_seed(self.settings.get("seed") if given is None else given)
 
     def claim(self, **settings: Any) -> None:
         """Say what this run is. A checkpoint of another run is refused, and left as it is."""

@@ -61,7 +61,7 @@ def search(
             ).estimates
         if estimator.family.rates_depend_on_dispersion:
             # Objectives compare only at one dispersion.
-            dispersions = dispersions or _settle_dispersions(trial, counts, starts.take([0]), folds)
+            dispersions = dispersions or settle_dispersions(trial, counts, starts.take([0]), folds)
             starts = Estimates(*starts[:2], *dispersions.take([0] * n_runs)[2:])
         heat = trial.descend(counts, starts, em_steps=4, max_iterations=_HEAT_ITERATIONS, **options)
         leaders += [heat.run(i) for i in range(n_runs)]
@@ -101,16 +101,16 @@ def converge(
     """Fit one matrix from one start, whose dispersions may be far off."""
     if estimator.family.rates_depend_on_dispersion:
         for _ in range(2):
-            start = _settle_dispersions(estimator, counts, start, folds)
+            start = settle_dispersions(estimator, counts, start, folds)
             start = estimator.descend(
                 counts, start, folds=folds, max_iterations=_HEAT_ITERATIONS
             ).estimates
     solution = estimator.descend(counts, start, folds=folds, **options)
-    estimates = _settle_dispersions(estimator, counts, solution.estimates, folds)
+    estimates = settle_dispersions(estimator, counts, solution.estimates, folds)
     return solution._replace(estimates=estimates)
 
 
-def _settle_dispersions(
+def settle_dispersions(
     estimator: Estimator, counts: CountBatch, estimates: Estimates, folds: Folds | None = None
 ) -> Estimates:
     """Iterate the dispersions to their estimate at the given rates."""

@@ -25,5 +25,6 @@ DEVIANCE = Statistic(
     too_high="the counts are further from the fit than its replicates are",
     follows_dispersion=True,
     follows_prior=True,
+    falls_with_spare_topics=True,
 )
 KL = replace(DEVIANCE, name="kl", value=_kl)

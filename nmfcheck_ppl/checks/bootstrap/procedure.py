@@ -37,7 +37,7 @@ from .outcome import Null, outcome
 from .pvalues import bias_corrected
 from .replicates import Plan, Tally, run_replicates
 from .settings import Method, Settings
-from .spare_topics import reduction
+from .spare_topics import SPARE_TOPICS, reduction
 
 
 def bootstrap(
@@ -202,7 +202,7 @@ def _test_group(
     statistics, nulls = runs[0].statistics, [run.null for run in runs]
     reasons = [s.withheld_from_bootstrap(model.verdict_statistic.tests_shape) for s in statistics]
     if lacks_reduction and bias_corrected(*nulls[0])[0] <= max(settings.alpha, USUAL_LEVEL):
-        reasons[0] = "topics that only fit noise could explain it; give the model fewer"
+        reasons[0] = SPARE_TOPICS
     test = outcome(statistics, nulls, reasons, settings.method, settings.seed)
     refits = np.concatenate([run.tally["refits"] for run in runs])
     converged, retried, iterations = refits.reshape(-1, 3).T

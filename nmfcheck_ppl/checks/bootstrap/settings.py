@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ...runtime.arguments import one_of, proportion, whole_number
 from ...runtime.checkpoint import Checkpoint
-from ...runtime.seeds import as_seed, stream
+from ...runtime.seeds import stream
 from ...runtime.tasks import n_workers
 from .pvalues import METHODS
 
@@ -46,7 +46,7 @@ class Settings:
         whole_number(n_outer * (1 + n_inner), "The number of refits", 1, MAX_REFITS)
         n_workers(executor)
         saved = Checkpoint(checkpoint)
-        seed = as_seed(saved.settings.get("seed") if seed is None else seed)
+        seed = saved.seed(seed)
         saved.claim(function=function, method=method, n_outer=n_outer, n_inner=n_inner, seed=seed)
         return cls(
             method, n_outer, n_inner, proportion(alpha, "alpha"), executor, saved, seed, progress

@@ -17,6 +17,8 @@ from ...kernels.batch import CountBatch
 from ...runtime.seeds import stream
 from ...runtime.threads import serial_blas, thread_map
 
+SPARE_TOPICS = "topics that only fit noise could explain it; use fewer"  # a reason to withhold
+
 _MARGIN = 3  # standard deviations of the noise's largest value: it passes them about once in 100
 _FEWEST_DRAWS, _MOST_DRAWS = 6, 20  # large matrices need few, since their largest value is steady
 _DRAWN_NONZEROS = 2_000_000

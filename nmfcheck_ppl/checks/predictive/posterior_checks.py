@@ -1,6 +1,7 @@
 """Posterior predictive checks: does a statistic of the data look like that of its replicates?"""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...models.choice import ModelChoice
 from ...models.model import Model
 from ...models.states import spread_states, states_of
 from ...results.inference_data import Groups, InferenceData, groups_of, with_groups
-from ...results.left_out import optional_step
+from ...results.left_out import Lacking, optional_step
 from ...results.netcdf import attributes
 from ...runtime.arguments import proportion, whole_number
 from ...runtime.progress import progress_bar
@@ -24,6 +25,8 @@ from ...statistics.divergence import DEVIANCE
 from ...statistics.features import BURSTINESS, LARGEST_COUNT, ZEROS
 from ...statistics.statistic import Statistic
 from ..bootstrap.pvalues import rank_p_value
+from ..bootstrap.spare_topics import SPARE_TOPICS, reduction
+from ..decision import USUAL_LEVEL
 from .unseen_block import HELD_OUT, held_out_check
 
 _DEFAULTS = DISPERSION, DEVIANCE, ZEROS, LARGEST_COUNT, BURSTINESS
@@ -121,7 +124,17 @@ def add_predictive_groups(
             pair, groups["held_out"] = held_out_check(model, states, n, seed, progress)
             statistics, pairs = [*statistics, HELD_OUT], [*pairs, pair]
     attrs = attributes(alpha=alpha, seed=seed, note=_NOTE)
-    groups["predictive"] = predictive_group(statistics, pairs, counts).assign_attrs(attrs)
+    test = predictive_group(statistics, pairs, counts).assign_attrs(attrs)
+    # The prior expects k distinct topics, so beside spare ones the data seem to vary too little.
+    is_low = (test["z"] < 0) & (test["p_value"] <= max(alpha, USUAL_LEVEL))
+    is_low &= np.array([statistic.falls_with_spare_topics for statistic in statistics])
+    with suppress(Lacking):
+        if is_low.any() and reduction(model.topics, seed) is not model.topics:
+            test["p_value"], test["withheld"] = (
+                test["p_value"].where(~is_low),
+                test["withheld"].where(~is_low, SPARE_TOPICS),
+            )
+    groups["predictive"] = test
 
 
 def predictive_group(
