@@ -54,8 +54,12 @@ def test_summary_has_the_right_labels_and_the_recorded_diagnostics(result):
 
 
 @pytest.mark.parametrize("name", PLOTS)
-# ArviZ warns of its own use of xarray, and that the median of sparse counts is always 0.
-@pytest.mark.filterwarnings("ignore:Dataset.to_array is deprecated", "ignore:Your data appears to")
+# ArviZ warns of its own future, and that the median of sparse counts is always 0.
+@pytest.mark.filterwarnings(
+    "ignore:Dataset.to_array is deprecated",
+    "ignore:Your data appears to",
+    "ignore:In future versions",
+)
 def test_plot(result, name, tmp_path):
     PLOTS[name](result)
     assert any(axes.has_data() for axes in plt.gcf().axes)

@@ -285,7 +285,8 @@ def _table(groups: Groups) -> pd.DataFrame:
             parts["bootstrap"][["observed", "null_mean"]] = np.nan
             for k, null in zip(ks, (full, *reduced), strict=True):
                 rows = {"observed": null.observed, "null_mean": null.mean, "z": null.z, "note": ""}
-                parts[f"with k = {k}"] = pd.DataFrame(rows, table.index, columns)[:1]
+                rows |= {"p_value": np.nan, "floor": np.nan}
+                parts[f"with k = {k}"] = pd.DataFrame(rows, table.index)[:1]
     if "predictive" in groups:
         test = groups["predictive"].rename(replicated="null_mean", withheld="note")
         table = test.mean("replicate", skipna=False).to_pandas()
