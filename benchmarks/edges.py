@@ -23,6 +23,7 @@ SIZES = {
     for family, part in (("poisson", 1), ("multinomial", 4))
     for case, size in _POISSON.items()
 }
+SIZES |= {"multinomial/80x120": 300, "multinomial/20x30": 300}  # 75 leave their rates in doubt
 _SHUFFLED_PASSAGES, _SHUFFLED_K = 150, 10
 
 

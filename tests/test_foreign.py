@@ -136,6 +136,7 @@ def trained(kind, documents=DOCUMENTS, **options):
 
 
 @pytest.mark.integration
+@pytest.mark.filterwarnings("ignore:builtin type")  # on importing tomotopy
 def test_tomotopy():
     model = trained("LDAModel", k=3)
     fit = nc.Fit.from_estimator(model, TABLE)
