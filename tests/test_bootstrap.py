@@ -151,7 +151,7 @@ def test_no_residual_freedom():
 def test_kl_is_withheld_on_sparse_counts():
     idata = nc.bootstrap(toys.counts(150, 300, length=30), 3, n_outer=39, seed=0)
     assert np.isnan(idata["bootstrap"]["p_value"]).values.tolist() == [False, True]
-    assert "The p-value of kl is withheld" in nc.summary(idata)
+    assert "The bootstrap p-value of kl is withheld" in nc.summary(idata)
 
 
 def test_a_stricter_tolerance_leaves_the_null_unmoved():

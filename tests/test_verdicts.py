@@ -75,11 +75,13 @@ def test_a_clear_rejection_needs_no_second_null(binary):
     assert test.attrs["n_refits"] == 2 * 39
 
 
-def test_shuffled_tokens_are_no_topic_model():
+def test_shuffled_tokens_are_no_topic_model(tmp_path):
     """Noise passes for a topic, or is rejected at this level, for under 2 seeds in 100."""
     counts = nc.datasets.state_of_the_union(100)
     X = edges.shuffled(counts.matrix, np.random.default_rng(0))
-    text = nc.summary(nc.bootstrap(X, 4, alpha=0.01, seed=0))
+    text = nc.summary(idata := nc.bootstrap(X, 4, alpha=0.01, seed=0))
+    nc.report(idata, tmp_path / "page.html")
+    assert '<header class="">' in (tmp_path / "page.html").read_text("utf-8")  # it is not green
     assert "The counts show no topics" in text and "Only 1 of the 4 topics" in text
     assert "All 4 topics" in nc.summary(nc.bootstrap(counts, 4, n_outer=9, seed=0))
 
@@ -169,6 +171,14 @@ def test_wild_cells_everywhere_are_not_blamed_on_a_few_documents():
     counts = user_models.draw("negative_binomial", "wild cells", np.random.default_rng(0))
     idata = nc.bootstrap(counts, 3, family="negative_binomial", n_outer=39, seed=0)
     assert diagnose(groups_of(idata), 0.05)[0].name == "wrong shape of noise"
+
+
+def test_dispersions_by_term_are_advised_where_they_are_the_truth():
+    counts = nc.datasets.state_of_the_union(300).select(min_docs=5)
+    X = nc.fit(counts, 3, family="negative_binomial:term", seed=0).simulate(seed=0)
+    idata = nc.bootstrap(X, 3, family="negative_binomial", n_outer=39, seed=0)
+    (step,) = diagnose(groups_of(idata), 0.05)[0].next_step
+    assert step.options == {"family": "negative_binomial:term"}
 
 
 def test_many_small_groups_are_tested_with_power():

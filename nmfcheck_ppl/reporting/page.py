@@ -18,7 +18,7 @@ from ..results.inference_data import Groups, InferenceData, groups_of
 from ..results.netcdf import metadata_of
 from ..runtime.files import atomic_path
 from .figures import figures
-from .verdict import level_of, verdict
+from .verdict import has_no_topics, level_of, verdict
 
 _N_WORST = 10
 _MOST_GROUPS, _MOST_GROUPINGS = 30, 3
@@ -58,6 +58,7 @@ def report(
         page = _template().render(
             verdict=found,
             alpha=alpha,
+            has_no_topics=has_no_topics(groups.get("bootstrap", xr.Dataset())),
             places=[misfit(idata, by, alpha=alpha).dropna(subset="share") for by in places],
             n_worst=_N_WORST,
             differences=_differences(groups, alpha),

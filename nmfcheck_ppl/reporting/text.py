@@ -69,6 +69,9 @@ def _table(found: Verdict) -> str:
     notes = found.table["note"][found.table["note"] != ""]
     lines = [line.rstrip() for line in text.splitlines()]
     reasons = _wrap(
-        *(f"The p-value of {name} is withheld: {note}." for (_, name), note in notes.items())
+        *(
+            f"The {check} p-value of {name} is withheld: {note}."
+            for (check, name), note in notes.items()
+        )
     )
     return "\n".join([*lines, reasons]).rstrip()

@@ -87,7 +87,7 @@ def _headline(groups: Groups, alpha: float) -> tuple[bool | None, str]:
         return True, f"The model is rejected: {reason} ({evidence})."
     if decision is Decision.PASSES:
         text = f"The model passes: no evidence against it at alpha = {alpha:g} ({evidence})."
-        if _has_no_topics(test):
+        if has_no_topics(test):
             text = f"The counts show no topics. The model passes, but so would noise ({evidence})."
         return False, text
     if withheld := first["withheld"].item():
@@ -98,7 +98,7 @@ def _headline(groups: Groups, alpha: float) -> tuple[bool | None, str]:
     )
 
 
-def _has_no_topics(test: xr.Dataset) -> bool:
+def has_no_topics(test: xr.Dataset) -> bool:
     """Whether several free topics were fitted, and the documents do not differ beyond noise."""
     return int(test.get("supported_topics", 0)) == 1 < test.attrs["k"] and not test.attrs["n_fixed"]
 
@@ -109,7 +109,7 @@ def _topics(test: xr.Dataset) -> str:
         return ""
     n_fixed, k = (test.attrs[name] for name in ("n_fixed", "k"))
     n, free = int(test["supported_topics"]) - n_fixed, k - n_fixed
-    if _has_no_topics(test):
+    if has_no_topics(test):
         return (
             f"Only 1 of the {k} topics can be told from noise, and that one is the terms' overall "
             "frequencies. Do not interpret the topics."
