@@ -72,11 +72,11 @@ class ModelChoice:
         """The model whose posterior `states` are."""
         if self.model is None and "vector" not in states:
             return FactorModel(last_topics(counts, states))
+        if self.model is None:
+            raise ValueError("Pass the model= of this posterior. A result cannot hold a function.")
         from .user_model import UserModel, UserReplicator
 
-        program = None if self.model is None else self._program(counts)
-        if program is None:
-            raise ValueError("Pass the model= of this posterior. A result cannot hold a function.")
+        program = self._program(counts)
         if program.probe != states.attrs.get("model"):
             raise ValueError(
                 "This posterior was sampled with another model, or other model_kwargs."

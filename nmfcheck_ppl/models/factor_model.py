@@ -136,7 +136,7 @@ class FactorModel(Model):
 
     def draw(self, states: xr.Dataset, number: int) -> Draw:
         estimates, tokens = self.data.frame.trim(read_state(states, number)), self._tokens
-        free, sides = _free_draw(estimates, self.family), (side[0] for side in estimates[:2])
+        free, sides = _free_draw(estimates, self.family), [side[0] for side in estimates[:2]]
         if tokens is None:
             return free
         return free._replace(simulate=lambda rng: deal_tokens(rng, *allocate(rng, tokens, *sides)))

@@ -134,6 +134,8 @@ class UserModel(Model):
         return groups
 
     def resumed(self, checkpoint: Checkpoint) -> "UserModel":
+        if checkpoint.path is None:
+            return self
         mode, part = self.replicator, checkpoint.part("fit")
         checkpoint.claim(model=f"{self.program.probe} {mode.tol}")
         part.arrays = part.arrays or {"vector": mode.vector, "scales": mode.scales}
@@ -244,12 +246,13 @@ def fit_user_model(
     with progress_bar(progress, "Fitting", 2, "stages") as bar:
         copies = np.broadcast_to(dense, (len(starts), *dense.shape))
         race = find_modes(program, copies, starts, scales, _ROUGH * tol)
-        if not np.isfinite(race.potentials).any():
+        is_finite = np.isfinite(race.potentials)
+        if not is_finite.any():
             raise ValueError(
                 "The model's density is not finite at any start. Check that it allows these counts "
                 "and that its rates are positive, or give init=."
             )
-        vector = race.vectors[np.nan_to_num(race.potentials, nan=np.inf).argmin()]
+        vector = race.vectors[np.where(is_finite, race.potentials, np.inf).argmin()]
         bar.update()
         _require_inside(program, vector)
         replicates = np.array([program.simulate(vector, rng) for _ in range(_N_SCALING)])

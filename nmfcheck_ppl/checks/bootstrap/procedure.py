@@ -122,7 +122,8 @@ def bootstrap(
     if idata is not None:
         groups_of(idata)  # refuse anything else before the work
     fitted = choice.fitted(X, settings.seed, progress)
-    require_same_model(idata, fitted.groups().get("fit"))
+    if idata is not None:
+        require_same_model(idata, fitted.groups().get("fit"))
     return with_groups(idata, examine(fitted, settings, statistics)[1])
 
 

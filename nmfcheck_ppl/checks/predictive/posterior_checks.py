@@ -109,10 +109,11 @@ def add_predictive_groups(
     n, alpha = whole_number(n, "n_replicates", 2), proportion(alpha, "alpha")
     states, counts = groups["posterior_states"], model.data.batch
     statistics = choose_statistics(_DEFAULTS, choices, model.replicator.present)
+    numbers = spread_states(states, n)
 
     def measure(i: int) -> list[list[float]]:
         """The data and a replicate, both beside the same posterior draw."""
-        draw = model.draw(states, spread_states(states, n)[i])
+        draw = model.draw(states, numbers[i])
         both = draw.predict(counts), draw.predict(draw.simulate(stream(seed, "predictive", i)))
         bar.update()
         return [[statistic.value(each)[0] for each in both] for statistic in statistics]
