@@ -10,6 +10,7 @@ from .checks.selection.compare import compare_families as compare_families
 from .checks.selection.compare import select_k as select_k
 from .data.counts import Counts as Counts
 from .data.readers.read import read_counts as read_counts
+from .families.bursty import Bursty as Bursty
 from .families.negative_binomial import NegativeBinomial as NegativeBinomial
 from .families.tweedie import Tweedie as Tweedie
 from .fits.fit import Fit as Fit

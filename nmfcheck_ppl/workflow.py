@@ -30,6 +30,7 @@ def check(
     family: str | Family | None = None,
     prior: Prior | None = None,
     fixed_factors: Any = None,
+    adjust_for: Any = None,
     model: Any = None,
     model_kwargs: Mapping[str, Any] | None = None,
     site: str = "counts",
@@ -58,7 +59,7 @@ def check(
     Parameters
     ----------
     X : documents x terms matrix
-    k, fit, family, prior, fixed_factors
+    k, fit, family, prior, fixed_factors, adjust_for
         The model, as for `bootstrap`.
     model, model_kwargs, site, init
         Or your own NumPyro model, as for `bootstrap`.
@@ -94,8 +95,9 @@ def check(
     )
     schedule, seed = Schedule.checked(sampler, chains, draws, warmup), settings.seed
     choice = ModelChoice(
-        k, fit, family, prior, fixed_factors, model, model_kwargs, site, init, tol, backend
-    )
+        k, fit, family, prior, fixed_factors, model, model_kwargs, site, init, tol, backend,
+        adjust_for,
+    )  # fmt: skip
     choice.require_sampler(sampler)
     counts = choice.counts(X)
     if len(read_groupings(counts, group_by, block)) > 1:  # this refuses bad labels before the work

@@ -172,7 +172,7 @@ def poison(monkeypatch, dtypes):
     def failing(self, *args):
         updated, losses = update(self, *args)
         if self.dtype in dtypes:
-            losses[args[1].counts == 0] = np.nan
+            losses[args[1].counts[0] == 0] = np.nan
         return updated, losses
 
     monkeypatch.setattr(SparsePass, "update", failing)

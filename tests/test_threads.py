@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import nmfcheck_ppl as nc
 from nmfcheck_ppl.kernels.batch import CountBatch
+from nmfcheck_ppl.parameters import empty_cells
 from nmfcheck_ppl.parameters.estimates import Estimates
 from nmfcheck_ppl.posterior import gibbs
 from nmfcheck_ppl.runtime import threads
@@ -60,7 +61,9 @@ def test_the_loops_over_cells_stop_too():
     loops = [
         lambda: list(estimates.all_cells(stack)),
         lambda: list(estimates.nonzero_cells(stack)),
-        lambda: nc.NegativeBinomial().simulate(np.random.default_rng(0), estimates),
+        lambda: nc.NegativeBinomial().simulate(
+            np.random.default_rng(0), estimates._replace(loadings=9 * estimates.loadings)
+        ),
     ]
     for loop in loops:
         started, left = threading.Event(), threading.Event()
@@ -75,7 +78,8 @@ def test_the_loops_over_cells_stop_too():
 
 def test_a_long_pass_is_split_without_changing_the_fit(monkeypatch):
     whole = nc.fit(X, 3, family="negative_binomial", seed=0)
-    monkeypatch.setattr(sparse_pass, "_LONGEST_CALL", 2000)
+    for module in (sparse_pass, empty_cells):
+        monkeypatch.setattr(module, "LONGEST_CALL", 2000)
     assert nc.fit(X, 3, family="negative_binomial", seed=0).loadings.equals(whole.loadings)
 
 

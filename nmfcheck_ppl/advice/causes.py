@@ -133,7 +133,7 @@ def _missing_structure(signs: xr.Dataset, model: _Tested) -> list[Cause]:
 
 def _noise(statistic: Statistic, is_high: bool, model: _Tested) -> Cause:
     """What is wrong with the noise, when the misfit is spread over the whole matrix."""
-    looser, step = model.family and model.family.looser, _misfit("term")
+    looser, step = None, _misfit("term")
     if looser:
         function = "bootstrap" if statistic.tests_shape else "check"
         step = Call(function, model.k, {"family": looser.name, **model.kept})

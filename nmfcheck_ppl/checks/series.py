@@ -17,7 +17,7 @@ from .bootstrap.settings import Settings
 from .decision import decide, floor_of
 
 _OF_SETTINGS = ("method", "n_outer", "n_inner", "alpha", "executor", "checkpoint")
-_OF_MODEL = ("prior", "fixed_factors", "tol", "backend")
+_OF_MODEL = ("prior", "fixed_factors", "adjust_for", "tol", "backend")
 _OPTIONS = (*_OF_SETTINGS, *_OF_MODEL, "statistics")
 
 Row = dict[str, Any]

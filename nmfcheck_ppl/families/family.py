@@ -9,11 +9,10 @@ from scipy import sparse
 
 from ..data.support import Support
 from ..kernels.batch import CountBatch
-from ..kernels.cell_terms import cell, empty_cell
-from ..parameters.estimates import By, Cells, Estimates
-
-Folds = tuple[np.ndarray, np.ndarray]  # a cell is held out where its row's equals its column's
-Blocks = Iterator[tuple[Cells, Any]]  # every cell, and whether it was seen
+from ..kernels.cell_terms import is_linear
+from ..kernels.residuals import stored_losses
+from ..parameters.empty_cells import empty_sums
+from ..parameters.estimates import By, Cells, Estimates, Folds
 
 _CLASSES: list[type["Family"]] = []
 
@@ -26,7 +25,7 @@ class Family:
     """
 
     fixes_totals: ClassVar[bool] = False  # each row's total is given, and not drawn
-    variance_is_rate: ClassVar[bool] = False  # then sums over the zeros have closed forms
+    variance_is_rate: ClassVar[bool] = False  # the noise is Poisson
     verdict_statistic: ClassVar[str] = "dispersion"
     rates_depend_on_dispersion: ClassVar[bool] = False
     least_dispersion: ClassVar[float] = 0
@@ -43,8 +42,13 @@ class Family:
         return type(self).__name__.lower()
 
     @property
+    def noise(self) -> str:
+        """As a sentence names it."""
+        return f"{self} noise"
+
+    @property
     def title(self) -> str:
-        return f"NMF with {self} noise"
+        return f"NMF with {self.noise}"
 
     @classmethod
     def variants(cls, asked: str) -> dict[str, "Family"]:
@@ -61,9 +65,9 @@ class Family:
         return None
 
     @property
-    def looser(self) -> "Family | None":
-        """The family to try when the counts' noise is too wide or too uneven for this one."""
-        return None
+    def skips_zeros(self) -> bool:
+        """Whether the variance is proportional to the rate, so that nothing visits a zero."""
+        return is_linear(self.cell_terms)
 
     @property
     def cell_by_cell(self) -> "Family":
@@ -87,8 +91,8 @@ class Family:
         raise NotImplementedError
 
     def row_log_probs(self, sums: Any, totals: Any, sizes: Any) -> Any:
-        """If the variance is the rate: from the sums of log_prob + rate over each row's counts."""
-        raise NotImplementedError
+        """If it skips the zeros: from what each row's counts gain, and what its zeros lose."""
+        return sums - sizes
 
     def log_likelihoods(self, counts: CountBatch, estimates: Estimates) -> np.ndarray:
         """Each row's, with all its constants: (member, doc)."""
@@ -101,6 +105,16 @@ class Family:
             for block in one.rate_blocks(0)
         ]
         return CountBatch.of(sparse.vstack(blocks, format="csr") if blocks[1:] else blocks[0])
+
+    def covering_cells(
+        self, counts: CountBatch, estimates: Estimates, folds: Folds | None = None
+    ) -> Iterator[Cells]:
+        """Cells whose weighted sums stand for those of all the cells that `folds` leaves in."""
+        for block in estimates.all_cells(counts):
+            if folds is not None:
+                seen = folds[0][block.member, block.rows] != folds[1][block.member]
+                block = block._replace(weights=seen)
+            yield block
 
     # Fitting.
 
@@ -116,15 +130,8 @@ class Family:
     def deviances(self, counts: CountBatch, estimates: Estimates) -> np.ndarray:
         """Each row's: (member, doc)."""
         kind, shaped = self.cell_terms, self.with_shapes(estimates)
-        empty = shaped.sum_by_row(
-            shaped.all_cells(counts),
-            lambda x, rates, shapes: empty_cell(kind, np.maximum(rates, 1e-100), shapes)[0],
-        )
-        added = shaped.sum_by_row(
-            shaped.nonzero_cells(counts),
-            lambda x, rates, shapes: cell(kind, x, np.maximum(rates, 1e-100), shapes)[0],
-        )
-        return 2 * (empty + added)
+        added = stored_losses(kind, *counts.arrays, shaped.stored_rates(counts), *shaped[2:4])
+        return 2 * (empty_sums(kind, 0, shaped).losses + added)
 
     def tolerances(self, tol: float, nonzeros: np.ndarray, squares: np.ndarray) -> tuple[Any, Any]:
         """`tol` null standard deviations of half the deviance: an absolute and a relative part."""
@@ -142,6 +149,12 @@ class Family:
         """Where x is Poisson(noise x rate): the noise given x. That makes Gibbs conjugate."""
         raise NotImplementedError
 
+    def draw_events(
+        self, rng: np.random.Generator, counts: CountBatch, estimates: Estimates
+    ) -> CountBatch:
+        """If it skips the zeros: Poisson counts behind these, whose mean is `empty_cell`'s loss."""
+        return counts
+
     def sample_dispersion(self, n_docs: int, n_terms: int) -> Any:
         """The dispersion's prior, as NumPyro sites."""
         return 1.0
@@ -151,10 +164,14 @@ class Family:
         return np.ones(shape)
 
     def next_dispersion(
-        self, rng: np.random.Generator, present: np.ndarray, counts: CountBatch, blocks: Blocks
+        self,
+        rng: np.random.Generator,
+        counts: CountBatch,
+        estimates: Estimates,
+        folds: Folds | None,
     ) -> np.ndarray:
         """A step of a Markov chain on the dispersion, given the rates."""
-        return present
+        return estimates.dispersion(self.dispersion_by)
 
     def dispersion_sites(self, rng: np.random.Generator, dispersion: np.ndarray) -> dict[str, Any]:
         """Values for the sites of `sample_dispersion`."""

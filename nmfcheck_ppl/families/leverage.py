@@ -5,13 +5,11 @@ n - p, an estimate gives that part back: each row and column spreads one unit of
 topic that it uses over its cells, in proportion to their information.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..kernels.batch import CountBatch
-from ..parameters.estimates import Estimates
-from .family import Folds
+from ..parameters.estimates import Cells, Estimates
 
 _IN_USE = 1e-6  # a topic with a smaller share of a row or column sits on the boundary
 
@@ -21,28 +19,38 @@ Weigh = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndar
 
 
 def residual_sums(
-    weigh: Weigh, counts: CountBatch, estimates: Estimates, n_fixed: int, folds: Folds | None
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """By row and by column, the sums of w, w^2 and w x squared residual; and the w absorbed."""
-    sums = [np.zeros((3, len(counts), size)) for size in counts.shape[1:]]
-    for block in estimates.all_cells(counts):
+    weigh: Weigh, cells: Iterator[Cells], estimates: Estimates, n_fixed: int, axis: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """By row or by column, the sums of w, w^2 and w x squared residual; and the w absorbed."""
+    sums = [np.zeros((3, *side.shape)) for side in estimates[2:4]]
+    for block in cells:
         rates = np.maximum(block.rates, 1e-100)
         weights, weighted_squares = weigh(block.counts, rates, estimates.dispersions(block))
-        if folds is not None:
-            seen = folds[0][block.member, block.rows] != folds[1][block.member]
-            weights, weighted_squares = weights * seen, weighted_squares * seen
-        for i, values in enumerate((weights, weights**2, weighted_squares)):
-            sums[0][i, block.member, block.rows[:, 0]] = values.sum(axis=1)
-            sums[1][i, block.member] += values.sum(axis=0)
+        counted = weights * block.weights
+        for i, values in enumerate((counted, counted * weights)):
+            block.add_to(sums[0][i], 0, values)
+            block.add_to(sums[1][i], 1, values)
+        block.add_to(sums[axis][2], axis, weighted_squares * block.weights)
+    typical = [squares / np.maximum(weight, 1e-300) for weight, squares, _ in sums]
+    weights = sums[axis][0]
+    return sums[axis], np.minimum(
+        absorbed(estimates, n_fixed, typical, weights, axis), 0.95 * weights
+    )
+
+
+def absorbed(
+    estimates: Estimates, n_fixed: int, typical: list[np.ndarray], weights: np.ndarray, axis: int
+) -> np.ndarray:
+    """Each row's or column's sum of leverage x w, given every row's and column's typical w.
+
+    It has its own leverage, and of the other side's a share that goes by its weight.
+    """
     loadings, factors = estimates.loadings, estimates.factors
     parts = loadings * factors.sum(axis=1)[:, None], factors * loadings.sum(axis=1)[:, None]
     used = [part > _IN_USE * part.sum(axis=2, keepdims=True) for part in parts]
     n_used = used[0].sum(axis=2), used[1][:, :, n_fixed:].sum(axis=2)
-    by_row, by_column = (
-        (n * squares / np.maximum(weight, 1e-300)).sum(axis=1)
-        for n, (weight, squares, _) in zip(n_used, sums, strict=True)
-    )
-    weight, squares, _ = sums[0].sum(axis=2)
+    shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+    of_others = (n_used[1 - axis] * typical[1 - axis]).sum(axis=1, keepdims=True) * shares
     # Rows and columns count twice the k x k ways to remix the topics.
-    overlap = n_used[0].mean(axis=1) * n_used[1].mean(axis=1) * squares / weight
-    return sums, np.clip(by_row + by_column - overlap, 0, 0.95 * weight)
+    remixes = (n_used[0].mean(axis=1) * n_used[1].mean(axis=1))[:, None] * shares
+    return np.maximum((n_used[axis] - remixes) * typical[axis] + of_others, 0)

@@ -7,29 +7,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import POISSON
-from ..kernels.residuals import log_ratio_sums
 from ..kernels.sampling import draw_rows
 from ..parameters.estimates import Estimates
-from .family import Family, as_family, special_functions
+from .family import Family, special_functions
 
 
 @dataclass(frozen=True)
 class Poisson(Family):
     """Independent Poisson counts; the fit minimises the Kullback-Leibler divergence."""
 
-    cell_terms, variance_is_rate, title = POISSON, True, "Poisson NMF"
+    cell_terms, variance_is_rate, title, noise = POISSON, True, "Poisson NMF", "Poisson noise"
 
     def __init_subclass__(cls) -> None:
         if vars(cls).keys() & {"variance", "log_prob", "draw"}:
             raise TypeError("Poisson's shortcuts would ignore another law. Subclass Family.")
         super().__init_subclass__()
-
-    @property
-    def looser(self) -> Family:
-        return as_family("negative_binomial")
 
     def variance(self, rates: Any, dispersions: Any) -> Any:
         return rates
@@ -42,23 +38,23 @@ class Poisson(Family):
     def draw(self, rng: np.random.Generator, rates: np.ndarray, dispersions: Any) -> np.ndarray:
         return rng.poisson(rates)
 
-    def row_log_probs(self, sums: Any, totals: Any, sizes: Any) -> Any:
-        return sums - sizes
-
     def log_likelihoods(self, counts: CountBatch, estimates: Estimates) -> np.ndarray:
         blocks = estimates.nonzero_cells(counts)
         sums = estimates.sum_by_row(blocks, lambda x, rates, _: self.log_prob(x, rates, 1) + rates)
         return self.row_log_probs(sums, counts.row_totals, estimates.sizes)
 
     def simulate(self, rng: np.random.Generator, one: Estimates) -> CountBatch:
-        loadings, factors = one.loadings[0], one.factors[0]
-        sizes = loadings @ np.einsum("tk->k", factors)
-        totals = np.rint(sizes).astype(np.int64) if self.fixes_totals else rng.poisson(sizes)
-        return draw_rows(rng, totals, loadings, factors)
-
-    def deviances(self, counts: CountBatch, estimates: Estimates) -> np.ndarray:
-        logs = log_ratio_sums(counts.indptr, counts.indices, counts.values, *estimates[:2])
-        return 2 * (logs - counts.row_totals + estimates.sizes)
+        parts, places = [], []
+        for _, rows, part in one.by_group():
+            loadings, factors = part.loadings[0], part.factors[0]
+            sizes = loadings @ np.einsum("tk->k", factors)
+            totals = np.rint(sizes).astype(np.int64) if self.fixes_totals else rng.poisson(sizes)
+            parts.append(draw_rows(rng, totals, loadings, factors))
+            places.append(rows)
+        if not one.is_adjusted:
+            return parts[0]
+        stacked = sparse.vstack([part.view() for part in parts], format="csr")
+        return CountBatch.of(stacked[np.argsort(np.concatenate(places))])
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from scipy import special
 from ..data.support import Support
 from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import COMPOUND_POISSON, GAMMA, GAUSSIAN
-from ..parameters.estimates import Estimates
+from ..parameters.estimates import Estimates, Folds
 from ..runtime.spelling import option
-from .family import Family, Folds
+from .family import Family
 from .leverage import residual_sums
 
 
@@ -94,7 +94,7 @@ class Tweedie(Family):
         return {0.0: GAUSSIAN, 2.0: GAMMA}.get(self.power, COMPOUND_POISSON)
 
     def with_shapes(self, estimates: Estimates) -> Estimates:
-        return Estimates.of(estimates.loadings, estimates.factors, self.power)
+        return estimates.with_dispersion(self.power)
 
     def deviances(self, counts: CountBatch, estimates: Estimates) -> np.ndarray:
         if self.power:
@@ -110,8 +110,9 @@ class Tweedie(Family):
     def estimate_dispersions(
         self, counts: CountBatch, estimates: Estimates, n_fixed: int, folds: Folds | None
     ) -> Estimates:
-        sums, leverage = residual_sums(self._weigh, counts, estimates, n_fixed, folds)
-        weight, _, pearson = sums[0].sum(axis=2)
+        cells = self.covering_cells(counts, estimates, folds)
+        sums, absorbed = residual_sums(self._weigh, cells, estimates, n_fixed, 0)
+        (weight, _, pearson), leverage = sums.sum(axis=2), absorbed.sum(axis=1)
         shared = np.maximum(estimates.mean_dispersions * pearson / (weight - leverage), 1e-300)
         return estimates._replace(row_dispersions=np.repeat(shared[:, None], counts.shape[1], 1))
 

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from ..data.counts import Counts, as_counts
+from ..data.labels import show
 from ..families.family import Family
 from ..families.poisson import Multinomial, Poisson
 from ..kernels.batch import CountBatch
@@ -21,6 +22,7 @@ from ..runtime.arguments import whole_number
 from ..runtime.files import atomic_path
 from ..runtime.seeds import as_seed, stream
 from . import foreign, storage
+from .adjusting import group_codes, known_groups, read_groups
 from .alignment import match
 from .prediction import FactorPrediction
 from .projection import known_part, project_rows
@@ -43,7 +45,12 @@ class Fit:
     family : Family
         The noise around the rates; ``str(fit.family)`` is its name.
     dispersion : xarray.DataArray or None
-        1 / size for the negative binomial (one value, or by term or doc); Tweedie's phi.
+        One value, or by term or doc: 1 / size for the negative binomial, the variance over the
+        mean less 1 for bursty noise, and Tweedie's phi.
+    adjustments : xarray.DataArray (group, term) or None
+        With `adjust_for`, what each group's rates are multiplied by.
+    groups : xarray.DataArray (doc) or None
+        With `adjust_for`, each document's group. Its attribute ``name`` names the grouping.
     prior : Prior or None
         The prior of a MAP fit.
     n_fixed : int
@@ -79,6 +86,8 @@ class Fit:
     history: pd.DataFrame | None = None
     unseen_terms: tuple[Any, ...] = ()
     record: dict[str, Any] = field(default_factory=dict)
+    adjustments: xr.DataArray | None = None
+    groups: xr.DataArray | None = None
 
     @classmethod
     def from_estimates(
@@ -93,6 +102,11 @@ class Fit:
             dispersion = xr.DataArray(values[0])
         elif by:
             dispersion = xr.DataArray(values, by_doc if by == "doc" else by_term)
+        if facts.get("groups") is not None:
+            coords = {"group": group_codes(facts["groups"])[1], **by_term}
+            facts["adjustments"] = xr.DataArray(
+                estimates.adjustments[0], coords, name="adjustments"
+            )
         fit = cls(
             xr.DataArray(loadings, {**by_doc, "topic": topics}, name="loadings"),
             xr.DataArray(factors, {**by_term, "topic": topics}, name="factors"),
@@ -155,10 +169,15 @@ class Fit:
 
     def estimates(self, counts: Counts | None = None) -> Estimates:
         """Bare arrays in Poisson form, in the order of `counts`. For the package's own use."""
-        poisson = self.to_poisson() if self.family.fixes_totals else self
-        sides = poisson.loadings.values[None], poisson.factors.values[None]
+        sides = self.loadings.values[None], self.factors.values[None]
         dispersion = 1 if self.dispersion is None else self.dispersion.values
         estimates = Estimates.of(*sides, dispersion, self.family.dispersion_by)
+        if self.adjustments is not None:
+            estimates = estimates.adjusted(self.adjustments.values, group_codes(self.groups)[0])
+        if self.family.fixes_totals:
+            sizes = estimates.sizes if estimates.is_adjusted else np.ones(1)
+            scales = self.size_factors.values / np.where(sizes > 0, sizes, 1)
+            estimates = estimates._replace(loadings=estimates.loadings * scales[..., None])
         if counts is None:
             return estimates
         docs = match(counts.docs, self.labels[0], "document", "the fit")
@@ -183,7 +202,7 @@ class Fit:
         self._require_poisson_noise()
         if not self.family.fixes_totals:
             return self
-        loadings = self.loadings.copy(data=self.loadings.values * self.size_factors.values[:, None])
+        loadings = self.loadings.copy(data=self.estimates().loadings[0])
         return replace(self, loadings=loadings, family=Poisson())
 
     def _require_poisson_noise(self) -> None:
@@ -218,12 +237,17 @@ class Fit:
         """Fit new documents' loadings under these factors.
 
         Terms are matched by label. Those that the topics have never seen are left out of the new
-        fit and of its scores, with a warning, and listed in its `unseen_terms`.
+        fit and of its scores, with a warning, and listed in its `unseen_terms`. If this fit is
+        adjusted, `X` needs the same column of metadata, with groups that the fit has seen.
         """
         counts = as_counts(X, support=self.family.support)
-        estimates, facts = project_rows(
-            counts, self.labels[1], self.estimates(), self.family, self.prior
-        )
+        trained, groups = self.estimates(), None
+        if self.adjustments is not None and self.groups is not None:
+            groups = read_groups(counts, self.groups.attrs["name"])
+            known = self.adjustments.indexes["group"]
+            trained = trained.adjusted(*known_groups(groups, known, self.adjustments.values))
+        estimates, facts = project_rows(counts, self.labels[1], trained, self.family, self.prior)
+        facts["groups"] = groups
         labels = (counts.docs, *self.labels[1:])
         fit = Fit.from_estimates(estimates, labels, self.family, prior=self.prior, **facts)
         return replace(fit, factors=self.factors)
@@ -292,6 +316,8 @@ class Fit:
         if self.dispersion is not None:
             median = "median " * self.dispersion.ndim
             facts.append(f"{median}dispersion {float(self.dispersion.median()):.3g}")
+        if self.groups is not None:
+            facts.append(f"adjusted for {show(self.groups.attrs['name'])}")
         shape = f"{len(docs):,} documents x {len(terms):,} terms"
         return [f"Fit: {self.family}, k = {self.k}{fixed}, {shape}", ", ".join(facts)]
 

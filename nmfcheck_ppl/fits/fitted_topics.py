@@ -17,8 +17,9 @@ from ..runtime.checkpoint import fingerprint
 from ..solver.estimator import Estimator
 from ..solver.search import default_n_starts
 from . import fitting
+from .adjusting import are_same_groups
 from .fit import Fit
-from .fitting import Backend, choose_backend, family_of
+from .fitting import Backend, choose_backend, family_of, groups_to_adjust
 from .foreign import to_simplex
 from .prediction import FactorPrediction
 
@@ -45,7 +46,17 @@ class FittedTopics:
     def request(self) -> dict[str, Any]:
         """What the caller asked of the topics, which no search can change."""
         fixed = self.fit.factors.values[:, : self.fit.n_fixed].astype(np.float32)
-        return {"k": self.fit.k, "fixed_factors": fingerprint(fixed)}
+        groups = fingerprint(self.estimates.groups) if self.estimates.is_adjusted else ""
+        return {"k": self.fit.k, "fixed_factors": fingerprint(fixed), "adjust_for": groups}
+
+    def with_k(self, k: int, seed: int) -> "FittedTopics":
+        """The same model with another number of topics."""
+        fit = self.fit
+        return prepare(
+            self.data.counts, k, family=fit.family, prior=fit.prior, seed=seed, progress=False,
+            fixed_factors=fit.factors[:, : fit.n_fixed] if fit.n_fixed else None,
+            adjust_for=fit.groups,
+        )  # fmt: skip
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -83,6 +94,7 @@ def prepare(
     family: str | Family | None = None,
     prior: Prior | None = None,
     fixed_factors: Any = None,
+    adjust_for: Any = None,
     backend: Backend = "auto",
     seed: int,
     progress: bool,
@@ -92,6 +104,7 @@ def prepare(
     counts = as_counts(X, support=family.support)
     options: dict[str, Any] = {
         "family": family,
+        "adjust_for": adjust_for,
         "backend": backend,
         "seed": seed,
         "progress": progress,
@@ -99,8 +112,10 @@ def prepare(
     if fit is None:
         fit = fitting.fit(counts, k, prior=prior, fixed_factors=fixed_factors, **options)
         return FittedTopics.of(counts, fit)
-    supplied = fingerprint(*fit.estimates())
-    if fixed_factors is None and prior in (None, fit.prior) and k in (None, fit.k):
+    supplied = fit.estimates().fingerprint
+    options["adjust_for"] = groups = groups_to_adjust(counts, adjust_for, fit, family, fit.k)
+    is_as_asked = fixed_factors is None and prior in (None, fit.prior) and k in (None, fit.k)
+    if is_as_asked and (groups is None or are_same_groups(groups, fit.groups)):
         topics = FittedTopics.of(counts, fit, supplied)
         if fit.family == family and _is_final(topics):
             return topics
@@ -137,7 +152,7 @@ def _polish(counts: Counts, k: int | None, supplied: Fit, options: dict[str, Any
     replaced = gain > _CLEARLY_BETTER * np.sqrt(counts.matrix.nnz / 2)
     best = rival if replaced else best
     start = Estimates(*supplied.estimates(counts)[:2], *best.estimates()[2:])
-    as_given = Fit.from_estimates(start, best.labels, best.family)
+    as_given = Fit.from_estimates(start, best.labels, best.family, groups=best.groups)
     moved = {
         "polished_by": float(as_given.deviances(counts).sum()) - (best.deviance or 0),
         "topic_shift": _topic_shift(start.factors[0], best.factors.values),

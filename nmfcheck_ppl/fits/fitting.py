@@ -2,11 +2,14 @@
 
 import math
 import time
+import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ..data.counts import Counts, as_counts
 from ..data.labels import refuse_nul, show_some
@@ -20,7 +23,8 @@ from ..runtime.seeds import as_seed, stream
 from ..runtime.spelling import option
 from ..runtime.threads import serial_blas
 from ..solver.estimator import Estimator
-from ..solver.search import converge, default_n_starts, search
+from ..solver.search import converge, default_n_starts, search, search_with_groups
+from .adjusting import are_same_groups, confounding, group_codes, read_groups
 from .alignment import match, warn_if_by_position
 from .fit import Fit
 from .foreign import as_table
@@ -28,6 +32,7 @@ from .foreign import as_table
 MAX_K = 500
 MAX_PARAMETERS = 500_000_000
 MAX_VISITED_CELLS = 20_000_000_000  # for the families that must visit every zero
+MAX_GROUPS = 1000
 MAX_TOTAL = 2**53
 _DENSE_FROM, _WORTH_A_DEVICE = 0.1, 1_000
 Backend = Literal["auto", "numba", "jax"]
@@ -42,6 +47,7 @@ def fit(
     prior: Prior | None = None,
     init: Fit | None = None,
     fixed_factors: Any = None,
+    adjust_for: Any = None,
     n_starts: int | None = None,
     tol: float = 1e-3,
     backend: Backend = "auto",
@@ -57,15 +63,18 @@ def fit(
     k : int
         The number of topics, fixed ones included. `init` or `fixed_factors` can supply it.
     family : str or Family
-        "poisson" (the default, unless `init` has another), "multinomial", "negative_binomial",
-        "gaussian", "gamma", or an object such as ``NegativeBinomial(by="term")`` or
-        ``Tweedie(1.5)``.
+        "poisson" (the default, unless `init` has another), "multinomial", "bursty",
+        "negative_binomial", "gaussian", "gamma", or an object such as
+        ``NegativeBinomial(by="term")`` or ``Tweedie(1.5)``. "auto" takes the family of counts that
+        predicts held-out cells best, or the simplest within one standard error of it.
     prior : Prior, optional
         Find the posterior mode in log or softmax coordinates: NumPyro's least potential energy.
     init : Fit, optional
         The one start.
     fixed_factors : terms x topics table, Counts or Fit, optional
         Topics to hold fixed, such as known signatures, matched to the terms by label.
+    adjust_for : metadata column or labels, optional
+        Batches or other groups, each of which gets a multiplier for each term, shrunk towards 1.
     n_starts : int, optional
         Random starts to race. The default is 16 on small matrices, falling to 6 on large ones;
         for a real-valued family it is 2.
@@ -92,6 +101,7 @@ def fit(
     fixed = _fixed_table(fixed_factors, counts)
     k = check_k(k, counts, family, init, fixed.shape[1])
     seed, n_fixed = as_seed(seed), fixed.shape[1]
+    groups = groups_to_adjust(counts, adjust_for, init, family, k)
     if init is not None and n_starts not in (None, 1):
         raise ValueError("init means one start, so n_starts must be left out.")
     if prior is not None and (not isinstance(prior, Prior) or family.support != "counts"):
@@ -108,14 +118,19 @@ def fit(
     )
     with progress_bar(progress, "Fitting", None, "iterations") as bar, serial_blas():
         if init is not None:
-            start = data.frame.trim(_usable_start(init, counts, unit_fixed, family))
+            start = data.frame.trim(_usable_start(init, counts, unit_fixed, family, groups))
             solution, n_starts = converge(estimator, data.batch, start, on_iteration=bar.update), 1
         else:
             default = 1 if n_fixed == k else default_n_starts(data.batch, k, family)
             n_starts = whole_number(default if n_starts is None else n_starts, "n_starts", 1)
-            solution = search(
-                estimator, data.batch, k, unit_fixed[data.frame.terms], n_starts,
-                stream(seed, "starts"), on_iteration=bar.update,
+            find = partial(search, estimator, data.batch)
+            if groups is not None:
+                codes, names = group_codes(groups)
+                kept = codes[data.frame.docs], len(names)
+                find = partial(search_with_groups, estimator, data.batch, *kept)
+            solution = find(
+                k, unit_fixed[data.frame.terms], n_starts, stream(seed, "starts"),
+                on_iteration=bar.update,
             )  # fmt: skip
         estimates = _present(solution.estimates, estimator, scales, sort=init is None)
         deviance = float(family.deviances(data.batch, estimates).sum())
@@ -129,7 +144,12 @@ def fit(
         converged=bool(solution.converged[0]),
         history=solution.history(began),
         record={"seed": seed, "n_starts": n_starts, "tol": tol, "data": data.fingerprint},
+        groups=groups,
     )
+    if groups is not None and (
+        caution := confounding(result.estimates(), result.labels[2], groups)
+    ):
+        warnings.warn(caution, stacklevel=2)
     if n_fixed and not family.fixes_totals:
         exact = np.hstack([fixed.to_numpy(), result.factors.values[:, n_fixed:]])
         result = replace(result, factors=result.factors.copy(data=exact))
@@ -144,6 +164,31 @@ def family_of(family: str | Family | None, given: Fit | None) -> Family:
             "Fit.from_estimator() or Fit.from_factors()."
         )
     return as_family(family or (given.family if given else "poisson"))
+
+
+def groups_to_adjust(
+    counts: Counts, adjust_for: Any, given: Fit | None, family: Family, k: int
+) -> xr.DataArray | None:
+    """Each document's group: those asked for, or else those of the given fit."""
+    if adjust_for is None and given is not None and given.groups is not None:
+        order = match(counts.docs, given.labels[0], "document", "the fit")
+        adjust_for = pd.Series(
+            given.groups.values[order], counts.docs, name=given.groups.attrs["name"]
+        )
+    if adjust_for is None:
+        return None
+    if family.support != "counts":
+        raise ValueError(f"{option('adjust_for')} needs a family of counts, not {family}.")
+    groups = read_groups(counts, adjust_for)
+    n_groups, name = len(group_codes(groups)[1]), groups.attrs["name"]
+    if not 2 <= n_groups <= len(groups) / 2:
+        raise ValueError(
+            f"{option('adjust_for')} needs at least two groups, with on average two or more "
+            f"documents each. {name!r} has {n_groups:,} for {len(groups):,} documents."
+        )
+    whole_number(n_groups, "The number of groups to adjust for", 2, MAX_GROUPS)
+    whole_number(n_groups * len(counts.terms) * k, "Groups x terms x topics", 1, MAX_PARAMETERS)
+    return groups
 
 
 def choose_backend(backend: Backend, data: Trimmed) -> Literal["numba", "jax"]:
@@ -199,7 +244,7 @@ def check_k(
             f"{min(n_docs + n_fixed, n_terms)} topics."
         )
     sizes = [((n_docs + n_terms) * k, MAX_PARAMETERS, "parameters")]
-    if not family.variance_is_rate:
+    if not family.skips_zeros:
         sizes.append((n_docs * n_terms, MAX_VISITED_CELLS, f"cells for the {family} family"))
     if family.support == "counts":
         sizes.append((counts.matrix.data.sum(dtype=float), MAX_TOTAL, "counts in all"))
@@ -218,7 +263,9 @@ def _check_explained(data: Trimmed, fixed: np.ndarray) -> None:
         )
 
 
-def _usable_start(init: Fit, counts: Counts, fixed: np.ndarray, family: Family) -> Estimates:
+def _usable_start(
+    init: Fit, counts: Counts, fixed: np.ndarray, family: Family, groups: xr.DataArray | None
+) -> Estimates:
     """The start with topics that sum to 1. Exact zeros are lifted, so that they can move."""
     start = init.estimates(counts)
     masses = start.factors.sum(axis=1, keepdims=True)
@@ -227,9 +274,11 @@ def _usable_start(init: Fit, counts: Counts, fixed: np.ndarray, family: Family) 
         level = np.maximum(values.mean(axis=2, keepdims=True), 1e-6 * values.mean())
         values += 1e-6 * level * (values == 0)
     factors[0, :, : fixed.shape[1]] = fixed
-    if init.family == family:
-        return start._replace(loadings=loadings, factors=factors)
-    return Estimates.of(loadings, factors)
+    start = start._replace(loadings=loadings, factors=factors)
+    if groups is not None and not are_same_groups(groups, init.groups):
+        codes, names = group_codes(groups)
+        start = start.adjusted(np.ones((len(names), len(counts.terms))), codes)
+    return start if init.family == family else start.with_dispersion()
 
 
 def _present(

@@ -28,6 +28,9 @@ class Prediction(Protocol):
 
     def all_cells(self) -> Iterator[Cells]: ...
 
+    def covering_cells(self) -> Iterator[Cells]:
+        """Perhaps fewer, with weights that make their sums stand for those of all."""
+
     def variances(self, block: Cells) -> np.ndarray: ...
 
     def dispersions(self, block: Cells) -> np.ndarray:
@@ -51,6 +54,9 @@ class FactorPrediction:
 
     def all_cells(self) -> Iterator[Cells]:
         return self.estimates.all_cells(self.counts)
+
+    def covering_cells(self) -> Iterator[Cells]:
+        return self.family.covering_cells(self.counts, self.estimates)
 
     def variances(self, block: Cells) -> np.ndarray:
         return self.family.variance(block.rates, self.dispersions(block))
@@ -98,6 +104,8 @@ class MomentPrediction:
         rows, columns = np.arange(self.dense.shape[1])[:, None], np.arange(self.dense.shape[2])
         for member, one in enumerate(self.moments):
             yield Cells(member, rows, columns, self.dense[member].astype(float), one.mean)
+
+    covering_cells = all_cells
 
     def variances(self, block: Cells) -> np.ndarray:
         return self.moments[block.member].variance

@@ -16,10 +16,11 @@ from ..parameters.estimates import Estimates
 from ..parameters.priors import Prior
 from ..parameters.trimmed import Trimmed
 from ..solver.estimator import Estimator
-from ..solver.search import converge
+from ..solver.search import settle_dispersions
 from .alignment import locate, warn_if_by_position
 
 _TOL = 1e-8  # the rows' problems are convex, so a tight optimum is cheap
+_ROUNDS = 3
 
 
 def known_part(counts: Counts, terms: pd.Index, unseen: tuple[Any, ...]) -> Counts:
@@ -58,11 +59,15 @@ def project_rows(
         trained.factors[:, data.frame.terms],
         np.full(totals.shape[:2], np.median(trained.row_dispersions)),
         trained.column_dispersions[:, data.frame.terms],
+        np.ascontiguousarray(trained.adjustments[:, :, data.frame.terms]),
+        np.resize(trained.groups, (1, len(counts.docs)))[:, data.frame.docs].copy(),
     )
     estimator = Estimator(family, prior, k, _TOL, "numba")
     # A dispersion carries over from the training documents, unless each document has its own.
-    solve = converge if family.dispersion_by == "doc" else Estimator.descend
-    solution = solve(estimator, data.batch, start)
+    solution = estimator.descend(data.batch, start)
+    for _ in range(_ROUNDS * (family.dispersion_by == "doc")):
+        start = settle_dispersions(estimator, data.batch, solution.estimates)
+        solution = solution.then(estimator.descend(data.batch, start))
     return data.frame.restore_estimates(solution.estimates), {
         "n_fixed": k,
         "deviance": float(family.deviances(data.batch, solution.estimates).sum()),

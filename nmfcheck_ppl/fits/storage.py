@@ -11,7 +11,7 @@ from ..families.family import as_family
 from ..parameters.priors import Prior
 from ..results.netcdf import attributes, storable
 
-_ARRAYS = ("loadings", "factors", "size_factors", "dispersion")
+_ARRAYS = ("loadings", "factors", "size_factors", "dispersion", "adjustments", "groups")
 
 
 def encode(fields: dict[str, Any]) -> xr.Dataset:

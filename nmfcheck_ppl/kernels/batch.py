@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -50,10 +50,18 @@ class CountBatch:
         shape = (1, *self.shape[1:])
         return CountBatch(indptr - indptr[0], self.indices[span], self.values[span], shape)
 
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.indptr, self.indices, self.values
+
+    @cached_property
+    def layouts(self) -> dict[Any, Any]:
+        """Where the solver keeps its packed copies, since a fit passes over a batch many times."""
+        return {}
+
     def keep(self, mask: np.ndarray) -> "CountBatch":
         """Only the stored cells where the mask is true."""
-        indptr = np.concatenate([[0], mask.cumsum()])[self.indptr]
-        return CountBatch(indptr, self.indices[mask], self.values[mask], self.shape)
+        return CountBatch(*_kept(*self.arrays, mask), self.shape)  # type: ignore[call-arg]
 
     def view(self, member: int = 0) -> sparse.csr_array:
         """One matrix, for reading only: it shares this batch's memory."""
@@ -111,6 +119,54 @@ def cell_rates(
             rate += loadings[row, topic] * factors[column, topic]
         rates[at] = rate
     return rates
+
+
+@kernel
+def stored_rates(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    loadings: np.ndarray,
+    factors: np.ndarray,
+    adjustments: np.ndarray,
+    groups: np.ndarray,
+) -> np.ndarray:
+    """The rate of each stored cell of a batch."""
+    n_members, n_rows, k = loadings.shape
+    rates = np.empty(len(indices))
+    for member in range(n_members):
+        for row in range(n_rows):
+            group = groups[member, row]
+            for at in range(indptr[member * n_rows + row], indptr[member * n_rows + row + 1]):
+                column, rate = np.uintp(indices[np.uintp(at)]), 0.0
+                for topic in range(k):
+                    rate += loadings[member, row, topic] * factors[member, column, topic]
+                rates[np.uintp(at)] = rate * adjustments[member, group, column]
+    return rates
+
+
+@kernel
+def add_at(totals: np.ndarray, places: np.ndarray, values: np.ndarray) -> None:
+    """Like np.add.at, which is slow and holds the GIL."""
+    for at in range(len(places)):
+        totals[np.uintp(places[at])] += values[at]
+
+
+@kernel
+def _kept(
+    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, mask: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    room, end = np.count_nonzero(mask) + 1, 0
+    ends, columns, kept = (
+        np.zeros_like(indptr),
+        np.empty(room, np.int32),
+        np.empty(room, values.dtype),
+    )
+    for row in range(len(indptr) - 1):
+        for at in range(np.uintp(indptr[row]), np.uintp(indptr[row + 1])):
+            columns[np.uintp(end)], kept[np.uintp(end)] = indices[at], values[at]
+            end += mask[at]
+        ends[row + 1] = end
+    return ends, columns[:end], kept[:end]
 
 
 @kernel

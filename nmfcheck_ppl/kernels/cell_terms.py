@@ -11,9 +11,9 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from .elementary import exp, log, maximum
+from .elementary import exp, log, maximum, sqrt
 
-POISSON, GAUSSIAN, NEGATIVE_BINOMIAL, COMPOUND_POISSON, GAMMA = range(5)
+POISSON, GAUSSIAN, NEGATIVE_BINOMIAL, COMPOUND_POISSON, GAMMA, BURSTY = range(6)
 
 _TINY = 1e-37  # keeps 0 log 0 at 0
 
@@ -25,13 +25,19 @@ def visits_zeros(kind: int) -> bool:
 
 
 @register_jitable(forceinline=True)
+def _log1p(value: Any) -> Any:
+    """It adds back what rounding took from 1 + value."""
+    return log(1 + value) + (value - (1 + value - 1)) * (1 / (1 + value))
+
+
+@register_jitable(forceinline=True)
 def empty_cell(kind: int, rate: Any, shape: Any) -> tuple[Any, Any]:
-    """Loss and slope. `shape` is 1 / size for the negative binomial, or Tweedie's power."""
+    """Loss and slope. `shape` is the dispersion, or Tweedie's power."""
     if kind == NEGATIVE_BINOMIAL:
-        odds = shape * rate
-        damping = 1 / (1 + odds)
-        # log1p(odds), which a small shape needs: add back what rounding took from 1 + odds.
-        return (log(1 + odds) + (odds - (1 + odds - 1)) * damping) / shape, damping
+        return _log1p(shape * rate) / shape, 1 / (1 + shape * rate)
+    if kind == BURSTY:
+        bursts_a_token = _log1p(shape) / shape
+        return rate * bursts_a_token, 0 * rate + bursts_a_token
     if kind == COMPOUND_POISSON:
         damping = exp((1 - shape) * log(rate))
         return damping * rate / (2 - shape), damping
@@ -45,6 +51,8 @@ def empty_cell(kind: int, rate: Any, shape: Any) -> tuple[Any, Any]:
 @register_jitable(forceinline=True)
 def cell(kind: int, x: Any, rate: Any, shape: Any) -> tuple[Any, Any, Any]:
     """Loss, slope and weight."""
+    if kind == BURSTY:
+        return _bursty_cell(x, rate, shape)
     inverse = 1 / rate
     ratio = x * inverse
     if kind == POISSON:
@@ -63,8 +71,33 @@ def cell(kind: int, x: Any, rate: Any, shape: Any) -> tuple[Any, Any, Any]:
     return loss, 0 - ratio * damping, ratio * inverse * damping
 
 
-def has_em_steps(kind: int) -> bool:
-    return kind == POISSON
+@register_jitable(forceinline=True)
+def _bursty_cell(x: Any, rate: Any, odds: Any) -> tuple[Any, Any, Any]:
+    """A count gains the sum of log(rate + j odds) over j < x.
+
+    The first two terms are exact. The rest is a corrected integral, within 0.001 at any x. The loss
+    is measured from Stirling's value at a rate of x, which is near the best that a rate can do.
+    """
+    one = 1 - maximum(1 - x, 0.0)
+    two = maximum(1 - maximum(2 - x, 0.0), 0.0)
+    more = maximum(x - 2, 0.0)
+    low = rate + 1.5 * odds
+    high = low + more * odds
+    first, second, at_low, at_high = 1 / rate, 1 / (rate + odds), 1 / low, 1 / high
+    integral = _log1p(more * at_low * odds) / odds
+    bend = odds * (at_low - at_high) * (1 / 24)
+    slope = one * first + two * second + integral - bend * (at_low + at_high)
+    weight = one * first * first + two * second * second + more * at_low * at_high
+    unit = 1 / (maximum(x, 1.0) * (1 + odds))
+    pair = rate * unit * sqrt(1 + odds) * (1 - two + two * (rate + odds) * unit)
+    gain = one * log(maximum(pair, _TINY)) + more * (log(high * unit) - 1) + low * integral + bend
+    return 0 - x - gain, 0 - slope, weight
+
+
+@register_jitable(forceinline=True)
+def is_linear(kind: int) -> bool:
+    """Whether an empty cell's loss is proportional to its rate. Then there are EM steps too."""
+    return kind in (POISSON, BURSTY)
 
 
 def needs_near_start(kind: int) -> bool:

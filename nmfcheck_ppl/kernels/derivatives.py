@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .cell_terms import GAMMA, GAUSSIAN, cell, empty_cell, visits_zeros
+from .cell_terms import GAMMA, GAUSSIAN, POISSON, cell, empty_cell
 from .compile import kernel
 from .packing import Bands
 from .simd import WIDTH as W
@@ -29,9 +29,10 @@ def visit_all(
     rate_floor: float,
     scratch: np.ndarray,
     linear: np.ndarray,
-) -> float:
-    """Add every cell of a band, as if it were empty, to the linear term; return their loss."""
-    n_other, loss = table.shape[1] - 1, 0.0
+    losses: np.ndarray,
+) -> None:
+    """Add every cell of a band, as if it were empty, to the linear term and to any `losses`."""
+    n_other = table.shape[1] - 1
     for first in range(0, n_other, CHUNK):
         size = min(CHUNK, n_other - first)
         scratch[: size * W] = 0
@@ -48,7 +49,8 @@ def visit_all(
             shape = load(shapes, 0) * other_shapes[column]
             seen = differs(load(folds, 0), other_folds[column])
             term, slope = empty_cell(kind, maximum(load(scratch, j * W), rate_floor), shape)
-            chunk_loss += term * seen
+            if len(losses):
+                chunk_loss += term * seen
             store(scratch, j * W, slope * seen)
         for a in range(0, k, 4):
             topics = table[a // W].reshape(-1)[first * W + a % W :]
@@ -57,8 +59,9 @@ def visit_all(
                 slope, (f0, f1, f2, f3) = load(scratch, at), _four_at(topics, at)
                 s0, s1, s2, s3 = s0 + slope * f0, s1 + slope * f1, s2 + slope * f2, s3 + slope * f3
             _store_four((s0, s1, s2, s3), linear, a * W)
-        loss += _sum_of_lanes(chunk_loss, scratch)
-    return loss
+        store(scratch, 0, chunk_loss)
+        for lane in range(len(losses)):
+            losses[lane] += scratch[lane]
 
 
 @kernel
@@ -68,10 +71,12 @@ def visit_stored(
     table: np.ndarray,
     other_shapes: np.ndarray,
     shapes: np.ndarray,
+    multipliers: tuple[np.ndarray, np.ndarray, np.ndarray],
     current: np.ndarray,
     k: int,
     kind: int,
     em: bool,
+    with_loss: bool,
     rate_floor: float,
     scratch: np.ndarray,
     gradient: np.ndarray,
@@ -80,8 +85,10 @@ def visit_stored(
     """Add what a band's counts give to its gradient and Hessian, and return their loss.
 
     Each entry of the panel holds the other side's topics, then the cell's slope and its weight.
+    A cell's multiplier, if there are any, is at its lane's offset plus its column's.
     """
-    padded = len(table) * W
+    padded, (values, offsets, other_offsets) = len(table) * W, multipliers
+    tail = len(scratch) - CHUNK * W  # the multipliers' place
     stride = (padded + 2) * W
     length = (span[1] - span[0]) // W
     loss = 0.0
@@ -91,20 +98,30 @@ def visit_stored(
             topics = table[block]
             for j in range(size):
                 gather(topics, bands.indices, start + j * W, scratch, j * stride + block * W * W)
-        for j in range(size * visits_zeros(kind)):  # shapes wait where the weights will go
+        for j in range(size * (kind != POISSON)):  # shapes wait where the weights will go
             for lane in range(W):
                 column = min(bands.indices[np.uintp(start + j * W + lane)], len(other_shapes) - 1)
                 scratch[np.uintp((j + 1) * stride - W + lane)] = other_shapes[np.uintp(column)]
+        for j in range(size * (len(values) > 0)):
+            for lane in range(W):
+                column = min(bands.indices[np.uintp(start + j * W + lane)], len(other_shapes) - 1)
+                place = np.uintp(offsets[lane] + other_offsets[np.uintp(column)])
+                scratch[np.uintp(tail + j * W + lane)] = values[place]
         _add_rates(scratch, size * stride, stride, current, k)
         chunk_loss = fill(scratch, 0)
         for j in range(size):
             position = j * stride + padded * W
             x = load(bands.values, start + j * W)
-            rate = maximum(load(scratch, position), rate_floor)
-            term, slope, weight = cell(kind, x, rate, load(shapes, 0) * load(scratch, position + W))
-            chunk_loss += term * differs(x, 0) if kind == GAMMA else term  # padding is no cell
-            store(scratch, position, slope)
-            store(scratch, position + W, weight)
+            multiplier = load(scratch, tail + j * W)
+            rate = maximum(load(scratch, position) * multiplier, rate_floor)
+            shape = load(shapes, 0) * load(scratch, position + W)
+            if with_loss:  # in two calls, so that the other compiles without the logarithms
+                term, slope, weight = cell(kind, x, rate, shape)
+                chunk_loss += term * differs(x, 0) if kind == GAMMA else term  # padding is no cell
+            else:
+                _, slope, weight = cell(kind, x, rate, shape)
+            store(scratch, position, slope * multiplier)
+            store(scratch, position + W, weight * multiplier * multiplier)
         _add_gradient(scratch, size * stride, stride, k, gradient)
         if not em and kind != GAUSSIAN:
             _add_hessian(scratch, size * stride, stride, k, hessian)

@@ -1,9 +1,10 @@
-"""log, exp and maximum that work on NumPy arrays, on JAX arrays and, inside a kernel, on lanes."""
+"""Elementary functions for NumPy arrays, JAX arrays and, inside a kernel, floats and lanes."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numba.extending import overload
 
 from . import simd
@@ -11,10 +12,11 @@ from . import simd
 _LOG_2, _ROOT_2 = math.log(2), math.sqrt(2)
 
 
-def _on_lanes(function: Callable[..., Any]) -> Callable[[Any], Any]:
-    """Make the decorated body what `function` means in compiled code."""
+def _on_lanes(function: Callable[..., Any], on_floats: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Say what `function` means in compiled code: on lanes, it is the decorated body."""
     options: Any = {"forceinline": True, "error_model": "numpy"}
-    return lambda body: overload(function, jit_options=options, strict=False)(lambda *_: body)
+    register = overload(function, jit_options=options, strict=False)
+    return lambda body: register(lambda *of: body if isinstance(of[0], simd.Lanes) else on_floats)
 
 
 def maximum(value: Any, bound: Any) -> Any:
@@ -29,12 +31,21 @@ def exp(value: Any) -> Any:
     return value.__array_namespace__().exp(value)
 
 
-@_on_lanes(maximum)
+def sqrt(value: Any) -> Any:
+    return value.__array_namespace__().sqrt(value)
+
+
+@_on_lanes(sqrt, lambda value: np.sqrt(value))
+def _sqrt(value: Any) -> Any:
+    return simd.sqrt(value)
+
+
+@_on_lanes(maximum, lambda value, bound: max(value, bound))
 def _maximum(value: Any, bound: Any) -> Any:
     return simd.maximum(value, bound)
 
 
-@_on_lanes(log)
+@_on_lanes(log, lambda value: np.log(value))
 def _log(value: Any) -> Any:
     # LLVM would call libm once a lane. Split off a power of two; the rest's log is 2 atanh(s).
     whole = simd.exponent(value * _ROOT_2)
@@ -47,7 +58,7 @@ def _log(value: Any) -> Any:
     return whole * _LOG_2 + s * (low + r * r * high)
 
 
-@_on_lanes(exp)
+@_on_lanes(exp, lambda value: np.exp(value))
 def _exp(value: Any) -> Any:
     whole = simd.nearest(value * (1 / _LOG_2))
     rest = value - whole * _LOG_2

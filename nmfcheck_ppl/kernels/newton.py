@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .cell_terms import GAUSSIAN, POISSON, visits_zeros
+from .cell_terms import GAUSSIAN, is_linear
 from .compile import kernel
-from .derivatives import CHUNK, visit_all, visit_stored
+from .derivatives import CHUNK, visit_stored
 from .packing import Bands
 from .simd import WIDTH as W
 from .steps import em_step, newton_step
@@ -24,6 +24,14 @@ class Side(NamedTuple):
 
     shapes: np.ndarray  # (member, row): a cell's `shape` is its row's times its column's
     folds: np.ndarray  # (member, row): a cell is held out where its row's equals its column's
+
+
+class Multipliers(NamedTuple):
+    """A cell's rate is multiplied by the value at its row's offset plus its column's, if any."""
+
+    values: np.ndarray  # (member, group x term)
+    own_offsets: np.ndarray
+    other_offsets: np.ndarray
 
 
 class Pull(NamedTuple):
@@ -42,10 +50,13 @@ def update_rows(
     other: np.ndarray,
     own_side: Side,
     other_side: Side,
+    multipliers: Multipliers,
+    empty_slopes: np.ndarray,
     pull: Pull,
     kind: int,
     step_sizes: np.ndarray,
     em: bool,
+    with_loss: bool,
     first_free: int,
     floors: tuple[float, float],
     updated: np.ndarray,
@@ -55,23 +66,26 @@ def update_rows(
 ) -> None:
     """Write the next `own` to `updated`, and each band's loss at the present one to `losses`.
 
-    `own[i]` belongs to matrix `members[i]`. Topics before `first_free` are held fixed. Threads
-    share the work by taking every `n_parts`-th band.
+    The empty cells' part comes from `empty_slopes`, and is not in the loss; a Gaussian's is formed
+    here. `own[i]` belongs to matrix `members[i]`. Topics before `first_free` are held fixed.
+    Threads share the work by taking every `n_parts`-th band.
     """
     n_rows, k = own.shape[1:]
     n_other, n_bands, dtype = other.shape[1], bands.rows.shape[1] // W, own.dtype
     padded = -(-k // W) * W
     n_folds = max(own_side.folds.max(), other_side.folds.max()) + 1
     table = np.zeros((padded // W, n_other + 1, W), dtype)
-    moments = np.zeros((n_folds, k, k if kind == GAUSSIAN else 1))
+    moments = np.zeros((n_folds, k, k))
     current, gradient = np.zeros(padded * W, dtype), np.zeros(padded * W, dtype)
     linear, trial = np.zeros(padded * W, dtype), np.zeros(2 * padded * W, dtype)
     hessian = np.zeros(padded * padded * W, dtype)
-    scratch = np.zeros(CHUNK * (padded + 2) * W, dtype)
-    shapes, folds, pseudo = np.ones(W, dtype), np.zeros(W, dtype), np.zeros(W, dtype)
+    scratch = np.ones(CHUNK * (padded + 3) * W, dtype)
+    shapes, pseudo, offsets = np.ones(W, dtype), np.zeros(W, dtype), np.zeros(W, np.int64)
     for i in range(len(members)):
-        _tabulate(other[i], other_side.folds[i], kind, table, moments)
-        member = members[i]
+        tabulate(other[i], table)
+        if kind == GAUSSIAN:
+            _second_moments(other[i], other_side.folds[i], moments)
+        member, lookup = members[i], (multipliers.values[i], offsets, multipliers.other_offsets)
         for band in range(part, n_bands, n_parts):
             rows = bands.rows[member, band * W : (band + 1) * W]
             gradient[:] = 0
@@ -80,37 +94,31 @@ def update_rows(
             for lane in range(W):
                 row = min(rows[lane], n_rows - 1)
                 fold = own_side.folds[i, row]
-                shapes[lane] = own_side.shapes[i, row]
-                folds[lane] = fold if rows[lane] < n_rows else np.nan  # a spare lane sees no cell
+                shapes[lane], offsets[lane] = own_side.shapes[i, row], multipliers.own_offsets[row]
                 pseudo[lane] = pull.pseudo_counts[i, row]
                 row_rate, closed_form = pull.row_rates[i, row], 0.0
                 for a in range(k):
-                    slope = moments[fold, a, 0] if kind == POISSON else 0.0
+                    slope = float(empty_slopes[i, row, a])
                     if kind == GAUSSIAN:
                         for b in range(k):
                             hessian[(a * padded + b) * W + lane] = moments[fold, a, b]
                             slope += moments[fold, a, b] * own[i, row, b]
-                    closed_form += slope * own[i, row, a]
+                        closed_form += slope * own[i, row, a]
                     current[a * W + lane] = own[i, row, a]
                     linear[a * W + lane] = slope + row_rate + pull.topic_rates[i, a]
                 if rows[lane] < n_rows:
-                    loss += closed_form / 2 if kind == GAUSSIAN else closed_form
+                    loss += closed_form / 2
             span = bands.starts[member * n_bands + band], bands.starts[member * n_bands + band + 1]
-            if visits_zeros(kind):
-                loss += visit_all(
-                    table, other_side.shapes[i], other_side.folds[i], shapes, folds, current, k,
-                    kind, floors[1], scratch, linear,
-                )  # fmt: skip
             losses[i, band] = loss + visit_stored(
-                bands, span, table, other_side.shapes[i], shapes, current, k, kind, em, floors[1],
-                scratch, gradient, hessian,
+                bands, span, table, other_side.shapes[i], shapes, lookup, current, k, kind, em,
+                with_loss, floors[1], scratch, gradient, hessian,
             )  # fmt: skip
             if em:
                 em_step(current, gradient, linear, pseudo, k, first_free, floors[0], trial)
             else:
                 newton_step(
                     current, gradient, linear, hessian, pseudo, k, first_free, floors[0],
-                    step_sizes[i], kind == POISSON, trial,
+                    step_sizes[i], is_linear(kind), trial,
                 )  # fmt: skip
             for lane in range(W):
                 if rows[lane] < n_rows:
@@ -119,23 +127,25 @@ def update_rows(
 
 
 @kernel
-def _tabulate(
-    other: np.ndarray, folds: np.ndarray, kind: int, table: np.ndarray, moments: np.ndarray
-) -> None:
-    """Copy `other` for gathering; for each fold, sum its rows (or their squares) outside it."""
+def tabulate(other: np.ndarray, table: np.ndarray) -> None:
+    """Copy `other` in parts of eight topics, for gathering."""
+    for row in range(len(other)):
+        for a in range(other.shape[1]):
+            table[a // W, row, a % W] = other[row, a]
+
+
+@kernel
+def _second_moments(other: np.ndarray, folds: np.ndarray, moments: np.ndarray) -> None:
+    """For each fold, the sum of the outer squares of the rows outside it."""
     k = other.shape[1]
     moments[:] = 0
     for row in range(len(other)):
         fold: Any = np.uintp(folds[row])
         for a in range(k):
-            table[a // W, row, a % W] = other[row, a]
-            if kind == GAUSSIAN:
-                for b in range(k):
-                    moments[fold, a, b] += other[row, a] * other[row, b]
-            else:
-                moments[fold, a, 0] += other[row, a]
+            for b in range(k):
+                moments[fold, a, b] += other[row, a] * other[row, b]
     for a in range(k):
-        for b in range(moments.shape[2]):
+        for b in range(k):
             total = 0.0
             for fold in range(len(moments)):
                 total += moments[fold, a, b]

@@ -22,8 +22,13 @@ class Bands(NamedTuple):
     values: np.ndarray
 
 
+def packed(batch: CountBatch, axis: int, dtype: type) -> Bands:
+    """The bands of the rows (axis 0) or of the columns (axis 1). The batch keeps them."""
+    key = axis, dtype
+    return batch.layouts.get(key) or batch.layouts.setdefault(key, pack(batch, axis, dtype))
+
+
 def pack(batch: CountBatch, axis: int, dtype: type) -> Bands:
-    """The bands of the rows (axis 0) or of the columns (axis 1)."""
     lengths = batch.column_nonzeros.astype(np.int64) if axis else batch.row_nonzeros
     n_members, n_rows = lengths.shape
     lengths = np.hstack([lengths, np.zeros((n_members, -n_rows % WIDTH), np.int64)])

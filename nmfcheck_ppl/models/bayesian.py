@@ -26,6 +26,7 @@ def sample_posterior(
     family: str | Family | None = None,
     prior: Prior | None = None,
     fixed_factors: Any = None,
+    adjust_for: Any = None,
     model: Any = None,
     model_kwargs: Mapping[str, Any] | None = None,
     site: str = "counts",
@@ -42,8 +43,8 @@ def sample_posterior(
     Parameters
     ----------
     X : documents x terms matrix
-    k, family, fixed_factors
-        The model, as for `fit`. The family is Poisson, multinomial or negative binomial.
+    k, family, fixed_factors, adjust_for
+        The model, as for `fit`. The family is one of counts.
     fit : Fit, optional
         A fit of `X`, in place of `k`. One made elsewhere is polished first.
     prior : Prior, optional
@@ -74,7 +75,9 @@ def sample_posterior(
     (4, 50, 2)
     """
     seed, schedule = as_seed(seed), Schedule.checked(sampler, chains, draws, warmup)
-    choice = ModelChoice(k, fit, family, prior, fixed_factors, model, model_kwargs, site, init)
+    choice = ModelChoice(
+        k, fit, family, prior, fixed_factors, model, model_kwargs, site, init, adjust_for=adjust_for
+    )
     choice.require_sampler(sampler)
     require_posterior(family_of(family, fit))
     fitted = choice.fitted(X, seed, progress)
@@ -90,6 +93,7 @@ def sample_prior(
     family: str | Family | None = None,
     prior: Prior | None = None,
     fixed_factors: Any = None,
+    adjust_for: Any = None,
     draws: int = 500,
     idata: InferenceData | None = None,
     seed: int | None = None,
@@ -99,7 +103,7 @@ def sample_prior(
 
     Parameters
     ----------
-    X, k, fit, family, prior, fixed_factors
+    X, k, fit, family, prior, fixed_factors, adjust_for
         As for `sample_posterior`. The fit only chooses which terms are shown.
     draws : int
     idata : InferenceData, optional
@@ -119,7 +123,8 @@ def sample_prior(
     """
     schedule, seed = Schedule.checked("auto", 1, draws, 0), as_seed(seed)
     require_posterior(family_of(family, fit))
-    topics = ModelChoice(k, fit, family, prior, fixed_factors).fitted(X, seed, progress).topics
+    choice = ModelChoice(k, fit, family, prior, fixed_factors, adjust_for=adjust_for)
+    topics = choice.fitted(X, seed, progress).topics
     require_same_model(idata, topics.fit.to_dataset())
     target, prior = choose_target(topics, seed)
     recorder = Recorder(topics, CellSample.of(topics.data))

@@ -32,11 +32,12 @@ class ModelChoice:
     init: Mapping[str, Any] | None = None
     tol: float = REFIT_TOL
     backend: Backend = "auto"
+    adjust_for: Any = None
 
     def __post_init__(self) -> None:
         proportion(self.tol, "tol")
         one_of(self.backend, "backend", BACKENDS)
-        built_in = self.k, self.fit, self.family, self.prior, self.fixed_factors
+        built_in = self.k, self.fit, self.family, self.prior, self.fixed_factors, self.adjust_for
         if self.model is None:
             if self.model_kwargs is not None or self.site != "counts" or self.init is not None:
                 raise ValueError(
@@ -44,7 +45,8 @@ class ModelChoice:
                 )
         elif any(argument is not None for argument in built_in) or self.backend == "numba":
             raise ValueError(
-                "model= replaces k, fit, family, prior, fixed_factors and backend. Leave them out."
+                "model= replaces k, fit, family, prior, fixed_factors, adjust_for and backend. "
+                "Leave them out."
             )
 
     def counts(self, X: Any) -> Counts:
@@ -64,7 +66,8 @@ class ModelChoice:
             )
         topics = prepare(
             counts, self.k, fit=self.fit, family=self.family, prior=self.prior,
-            fixed_factors=self.fixed_factors, backend=self.backend, seed=seed, progress=progress,
+            fixed_factors=self.fixed_factors, adjust_for=self.adjust_for, backend=self.backend,
+            seed=seed, progress=progress,
         )  # fmt: skip
         return FactorModel(topics, self.tol, self.backend)
 

@@ -25,10 +25,10 @@ from ..parameters.trimmed import Frame
 from ..posterior import gibbs
 from ..posterior.chains import Schedule
 from ..posterior.target import Target
-from ..runtime.checkpoint import Checkpoint, fingerprint
+from ..runtime.checkpoint import Checkpoint
 from ..solver.estimator import Estimator
 from ..statistics.catalogue import STATISTICS
-from .factor_posterior import factor_posterior
+from .factor_posterior import factor_posterior, scaled_prior
 from .model import Block, Draw, Model, Refit
 from .states import read_prior, read_state
 
@@ -48,6 +48,7 @@ class FactorReplicator:
     frame: Frame
     fit_labels: tuple[pd.Index, pd.Index, pd.Index]
     fit_family: Family
+    fit_groups: xr.DataArray | None
 
     def estimate(self, n: int) -> Estimates:
         return self.estimates.take([0] * n)
@@ -63,7 +64,9 @@ class FactorReplicator:
     def present(self, prediction: FactorPrediction, member: int) -> tuple[sparse.csr_array, Fit]:
         """A CSR matrix and a `Fit`, at the input's shape."""
         estimates = self.frame.restore_estimates(prediction.estimates, member)
-        fit = Fit.from_estimates(estimates, self.fit_labels, self.fit_family)
+        fit = Fit.from_estimates(
+            estimates, self.fit_labels, self.fit_family, groups=self.fit_groups
+        )
         return self.frame.restore_matrix(prediction.counts.matrix(member)), fit
 
 
@@ -75,7 +78,7 @@ class FactorModel(Model):
         self._options = tol, backend
         self.verdict_statistic = STATISTICS[self.family.verdict_statistic]
         counts = self.data.batch
-        cells = len(counts.values) if self.family.variance_is_rate else math.prod(counts.shape)
+        cells = len(counts.values) if self.family.skips_zeros else math.prod(counts.shape)
         self.is_slow_to_simulate = cells >= _SLOW_FROM
         self.replicator = replicator = self._replicator(cells)
         self.prediction = replace(topics.prediction, family=replicator.estimator.family)
@@ -93,7 +96,7 @@ class FactorModel(Model):
             from ..solver.dense_pass import device_batch
 
             size = device_batch(n_docs * n_terms + (n_docs + n_terms) * fit.k**2 // 4)
-        shown = self.data.frame, fit.labels, self.family
+        shown = self.data.frame, fit.labels, self.family, fit.groups
         return FactorReplicator(estimator, self.topics.estimates, max(1, size), is_parallel, *shown)
 
     def groups(self) -> dict[str, xr.Dataset]:
@@ -112,7 +115,7 @@ class FactorModel(Model):
             topics = replace(topics, fit=Fit.from_dataset(held.assign_coords(fresh.coords)))
         else:
             part.arrays = {"netcdf": np.frombuffer(fresh.to_netcdf(engine="h5netcdf"), np.uint8)}
-        checkpoint.claim(fit=fingerprint(*topics.estimates))
+        checkpoint.claim(fit=topics.estimates.fingerprint)
         return self.with_topics(topics)
 
     def with_topics(self, fewer: FittedTopics) -> "FactorModel":
@@ -128,9 +131,11 @@ class FactorModel(Model):
         The prior is scaled to the margins, so free replicates would add noise to margins that
         already hold their own. On sparse counts that alone shifts the deviance by several standard
         deviations. Given those numbers, a replicate is an exact draw: each topic's terms are
-        permuted among its tokens. That needs Poisson noise, and would not test fixed topics.
+        permuted among its tokens. That needs Poisson noise and no adjustments, and would not test
+        fixed topics.
         """
         can_keep = self.family.variance_is_rate and not self.topics.fit.n_fixed
+        can_keep &= not self.topics.estimates.is_adjusted
         can_count = self.data.batch.row_totals.sum() < MAX_TOKENS
         return Tokens.of(self.data.batch.matrix()) if can_keep and can_count else None
 
@@ -150,7 +155,7 @@ class FactorModel(Model):
         rows, columns = by_doc[hidden[0]].sum(), by_term[hidden[1]].sum()
         rest = max(by_doc.sum() - rows - columns, 1)
         totals = by_doc * (1 + hidden[0] * columns / rest), by_term * (1 + hidden[1] * rows / rest)
-        prior = read_prior(states).for_totals(*totals, self.topics.fit.k, self.topics.fixed_factors)
+        prior = scaled_prior(self.topics, read_prior(states), *totals)
         target = Target(seen, self.family.cell_by_cell, prior, hidden)
         thin = int(np.clip(_HELD_OUT_NANOSECONDS / gibbs.sweep_cost(target), 1, _MOST_SWEEPS))
 

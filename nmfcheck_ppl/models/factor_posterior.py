@@ -11,13 +11,14 @@ from ..families.family import Family
 from ..families.poisson import Poisson
 from ..fits.fitted_topics import FittedTopics
 from ..kernels.allocation import allocate
-from ..parameters.priors import Prior
+from ..parameters.priors import Prior, ScaledPrior
 from ..posterior import gibbs
 from ..posterior.cell_sample import CellSample
 from ..posterior.chains import Chain, Schedule, Values, mixing, sample_stats
 from ..posterior.target import State, Target
 from ..results.left_out import Lacking
 from ..runtime.seeds import stream
+from ..solver.adjustments import group_evidence
 from .recorder import Recorder
 from .states import states_group, whole_state
 
@@ -53,7 +54,8 @@ def factor_posterior(
         estimates = recorder.align(target.estimates(state))
         return recorder(estimates), whole_state(topics.fit.family, estimates)
 
-    run = schedule.run(begin, record, start.loadings.size + start.factors.size, seed, progress)
+    size = sum(part.size for part in (*start[:2], start.adjustments) if part is not None)
+    run = schedule.run(begin, record, size, seed, progress)
     posterior = recorder.parameters(
         run.draws,
         sampler=sampler,
@@ -98,20 +100,38 @@ def choose_target(topics: FittedTopics, seed: int) -> tuple[Target, Prior]:
     """
     fit, counts = topics.fit, topics.data.batch
     require_posterior(fit.family)
-    margins = counts.row_totals[0], counts.column_totals[0], fit.k, topics.fixed_factors
-    prior = fit.prior or Prior()
-    target = Target(
-        counts.matrix(), fit.family, prior.for_totals(*margins), None, fit.family.fixes_totals
-    )
+    margins, prior = (counts.row_totals[0], counts.column_totals[0]), fit.prior or Prior()
+    # With adjustments a Dirichlet is not conjugate, so the topic model takes its Poisson form.
+    family = fit.family.cell_by_cell if topics.estimates.is_adjusted else fit.family
+    scaled = scaled_prior(topics, prior, *margins)
+    target = Target(counts.matrix(), family, scaled, None, fit.family.fixes_totals)
     if fit.prior is not None or fit.n_fixed or fit.k == 1 or not counts.is_sparse:
         return target, prior
     poisson, rng = replace(target, family=Poisson()), stream(seed, "shapes")
+    if fit.family.skips_zeros:  # the repeats within a burst say nothing about the topics
+        poisson = replace(
+            poisson, matrix=fit.family.draw_events(rng, counts, topics.estimates).matrix()
+        )
+        margins = poisson.batch.row_totals[0], poisson.batch.column_totals[0]
     state = target.start(topics.estimates)
     for _ in range(_ROUNDS):
         state = next(gibbs.gibbs_chain(poisson, state, rng, _SWEEPS))
         prior = Prior(*map(_shape, allocate(rng, poisson.tokens, state.loadings, state.factors)))
-        poisson = replace(poisson, prior=prior.for_totals(*margins))
-    return replace(poisson, family=fit.family.cell_by_cell), prior
+        poisson = replace(poisson, prior=scaled_prior(topics, prior, *margins))
+    scaled = scaled_prior(topics, prior, counts.row_totals[0], counts.column_totals[0])
+    return replace(target, family=fit.family.cell_by_cell, prior=scaled), prior
+
+
+def scaled_prior(
+    topics: FittedTopics, prior: Prior, doc_totals: np.ndarray, term_totals: np.ndarray
+) -> ScaledPrior:
+    """Any adjustments have the prior that the fit has learned."""
+    scaled = prior.for_totals(doc_totals, term_totals, topics.fit.k, topics.fixed_factors)
+    estimates = topics.estimates
+    if not estimates.is_adjusted:
+        return scaled
+    variance = group_evidence(topics.fit.family, topics.data.batch, estimates).variance.item()
+    return scaled.adjusted(estimates.groups[0], estimates.adjustments.shape[1], variance)
 
 
 def _shape(tokens: np.ndarray) -> float:

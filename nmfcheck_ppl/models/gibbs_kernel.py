@@ -1,6 +1,7 @@
 """The Gibbs sweep as a kernel for NumPyro's own `MCMC`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +10,11 @@ import numpy as np
 from numpyro.infer.mcmc import MCMCKernel
 
 from ..data.counts import as_counts
+from ..families.bursty import Bursty
 from ..families.family import Family
 from ..families.negative_binomial import NegativeBinomial
 from ..families.poisson import Multinomial, Poisson
-from ..models.programs import negative_binomial_nmf, poisson_nmf, topic_model
+from ..models.programs import bursty_nmf, negative_binomial_nmf, poisson_nmf, topic_model
 from ..parameters.priors import ScaledPrior
 from ..posterior.distribution import generator_of
 from ..posterior.gibbs import sweep
@@ -22,6 +24,7 @@ _FAMILIES: dict[Any, Family] = {
     poisson_nmf: Poisson(),
     topic_model: Multinomial(),
     negative_binomial_nmf: NegativeBinomial(),
+    bursty_nmf: Bursty(),
 }
 
 
@@ -39,7 +42,8 @@ class Gibbs(MCMCKernel):
     Parameters
     ----------
     model : function
-        ``models.poisson_nmf``, ``models.topic_model`` or ``models.negative_binomial_nmf``.
+        One of the programs in ``models``. An adjusted ``topic_model`` is not conjugate, so use
+        ``poisson_nmf`` in its place.
 
     Examples
     --------
@@ -84,4 +88,9 @@ class Gibbs(MCMCKernel):
         shape = len(prior.doc_totals), len(prior.fixed_factors)
         if matrix.shape != shape:
             raise ValueError(f"The counts are {matrix.shape}, but the prior is {shape}.")
-        return Target(matrix, NegativeBinomial(by) if by else _FAMILIES[self.model], prior)
+        family: Any = _FAMILIES[self.model]
+        if family.fixes_totals and prior.adjustments is not None:
+            raise ValueError(
+                "Gibbs cannot sample an adjusted topic_model. Use poisson_nmf, or NUTS."
+            )
+        return Target(matrix, replace(family, by=by) if by else family, prior)

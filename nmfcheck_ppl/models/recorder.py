@@ -33,7 +33,7 @@ class Recorder:
         return estimates.reordered(np.concatenate([np.arange(n_fixed), free]))
 
     def __call__(self, estimates: Estimates) -> Values:
-        loadings, factors, by_row, by_column = (array[0] for array in estimates)
+        loadings, factors, by_row, by_column = (array[0] for array in estimates[:4])
         rows, columns = self.cells.rows, self.cells.columns
         sizes, shown = np.einsum("dk->k", loadings), loadings[self._docs]
         draw = {

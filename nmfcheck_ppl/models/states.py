@@ -9,6 +9,7 @@ import xarray as xr
 
 from ..data.counts import Counts
 from ..families.family import Family, as_family
+from ..fits.adjusting import group_codes
 from ..fits.fit import Fit
 from ..fits.fitted_topics import FittedTopics
 from ..parameters.estimates import Estimates
@@ -26,6 +27,8 @@ def whole_state(family: Family, estimates: Estimates) -> Values:
     if by := family.dispersion_by:
         dispersion = estimates.dispersion(by).ravel()
         state["dispersion"] = dispersion[0] if by == "shared" else dispersion
+    if estimates.is_adjusted:
+        state["adjustments"] = estimates.adjustments[0].T
     return state
 
 
@@ -34,15 +37,19 @@ def states_group(topics: FittedTopics, prior: Prior | None, run: Run) -> xr.Data
     fit, data = topics.fit, topics.data
     by = fit.family.dispersion_by
     dims = {"loadings": ("doc", "topic"), "factors": ("term", "topic"), "dispersion": (by,)}
+    dims["adjustments"] = "term", "group"
     variables: dict[str, Any] = {}
     for name, values in run.states.items():
         whole = values
         if values.ndim > 2:
             mask = data.frame.terms if dims[name][0] == "term" else data.frame.docs
-            whole = np.zeros((*values.shape[:2], len(mask), *values.shape[3:]), np.float32)
+            shape = *values.shape[:2], len(mask), *values.shape[3:]
+            whole = np.full(shape, name == "adjustments", np.float32)
             whole[:, :, mask] = values
         variables[name] = (("chain", "draw", *dims[name])[: values.ndim], whole)
     labels = {"doc": data.counts.docs, "term": data.counts.terms, "topic": fit.labels[2]}
+    if fit.groups is not None:
+        variables["groups"], labels["group"] = fit.groups, group_codes(fit.groups)[1]
     coords = draw_coords(run.states["loadings"]) | {"draw": run.kept}
     attrs = attributes(
         family=fit.family.name,
@@ -75,7 +82,12 @@ def read_state(states: xr.Dataset, number: int) -> Estimates:
     where, variables = divmod(number, states.sizes["draw"]), states.variables
     loadings, factors = (variables[name].values[where][None] for name in ("loadings", "factors"))
     by = as_family(states.attrs["family"]).dispersion_by
-    return Estimates.of(loadings, factors, variables["dispersion"].values[where] if by else 1, by)
+    plain = Estimates.of(loadings, factors, variables["dispersion"].values[where] if by else 1, by)
+    if "groups" not in states:
+        return plain
+    return plain.adjusted(
+        variables["adjustments"].values[where].T, group_codes(states["groups"])[0]
+    )
 
 
 def read_vector(states: xr.Dataset, number: int) -> np.ndarray:
@@ -89,6 +101,7 @@ def read_prior(states: xr.Dataset) -> Prior:
 
 def last_topics(counts: Counts, states: xr.Dataset) -> FittedTopics:
     estimates, labels = read_state(states, -1), (counts.docs, counts.terms, states.indexes["topic"])
-    facts = {"prior": read_prior(states), "n_fixed": int(states.attrs["n_fixed"])}
+    facts: Values = {"prior": read_prior(states), "n_fixed": int(states.attrs["n_fixed"])}
+    facts["groups"] = states.get("groups")
     fit = Fit.from_estimates(estimates, labels, as_family(states.attrs["family"]), **facts)
     return FittedTopics.of(counts, fit)

@@ -5,11 +5,13 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ..data.counts import as_counts
 from ..runtime.arguments import whole_number
 
 _EMPTY_TOTAL = 0.5  # a sampler needs a proper prior for an empty document or term too
+_ADJUSTMENT_VARIANCE = 0.1
 
 
 class Gammas(NamedTuple):
@@ -27,6 +29,13 @@ class ScaledPrior(NamedTuple):
     term_concentrations: np.ndarray  # (free topic, term): the topic model's Dirichlet
     fixed_factors: np.ndarray  # (term, fixed topic); they come before the free ones
     doc_totals: np.ndarray
+    groups: np.ndarray | None = None  # (doc,): with `adjust_for`, each one's row of adjustments
+    adjustments: Gammas | None = None  # (group, term)
+
+    def adjusted(self, groups: np.ndarray, n_groups: int, variance: float) -> "ScaledPrior":
+        """With a multiplier of mean 1 for each group and term."""
+        shapes = np.full((n_groups, len(self.fixed_factors)), 1 / variance)
+        return self._replace(groups=groups, adjustments=Gammas(shapes, shapes))
 
 
 @dataclass(frozen=True)
@@ -81,11 +90,20 @@ class Prior:
         weights = seen if self.factors_mean else shares * seen.sum(axis=-1, keepdims=True)
         return Gammas(self.factors_shape * weights, np.zeros(term_totals.shape))
 
-    def scaled_to(self, X: Any, k: int) -> ScaledPrior:
-        """This prior for `k` topics of the counts `X`, of which it uses only the margins."""
-        matrix = as_counts(X).matrix
+    def scaled_to(self, X: Any, k: int, *, adjust_for: Any = None) -> ScaledPrior:
+        """This prior for `k` topics of the counts `X`, of which it uses only the margins.
+
+        With `adjust_for`, the programs have the site ``adjustments`` (group, term), with the groups
+        in sorted order. Its prior is Gamma(10, 10), which allows differences of about 30%.
+        """
+        counts = as_counts(X)
+        matrix = counts.matrix
         totals = matrix.sum(axis=1, dtype=float), matrix.sum(axis=0, dtype=float)
-        return self.for_totals(*totals, whole_number(k, "k", 1), np.empty((matrix.shape[1], 0)))
+        prior = self.for_totals(*totals, whole_number(k, "k", 1), np.empty((matrix.shape[1], 0)))
+        if adjust_for is None:
+            return prior
+        codes, names = pd.factorize(np.asarray(counts.grouping(adjust_for)), sort=True)
+        return prior.adjusted(codes, len(names), _ADJUSTMENT_VARIANCE)
 
     def for_totals(
         self, doc_totals: np.ndarray, term_totals: np.ndarray, k: int, fixed_factors: np.ndarray

@@ -35,7 +35,9 @@ class Frame:
         """One member at the input's shape. Empty rows and columns get rates of 0."""
         one = [array[member] for array in estimates]
         fills = (0, 0, np.median(one[2]), np.median(one[3]))
-        return Estimates(*(self.restore(one[i], i % 2, fills[i])[None] for i in range(4)))
+        sides = (self.restore(one[i], i % 2, fills[i])[None] for i in range(4))
+        adjustments = np.ascontiguousarray(self.restore(one[4].T, 1, 1).T)
+        return Estimates(*sides, adjustments[None], self.restore(one[5], 0)[None])  # type: ignore[call-arg]
 
     def restore_matrix(self, matrix: sparse.csr_array) -> sparse.csr_array:
         indptr = np.concatenate([[0], self.restore(np.diff(matrix.indptr), 0).cumsum()])

@@ -31,20 +31,35 @@ def generator_of(key_data: Any) -> np.random.Generator:
 
 
 class FactorCounts(Distribution):
-    """A family's counts around the rates ``loadings @ factors.T``."""
+    """A family's counts around the rates ``(loadings @ factors.T) * adjustments[groups]``."""
 
     support = constraints.independent(constraints.nonnegative_integer, 2)
-    pytree_data_fields: ClassVar[tuple[str, ...]] = ("loadings", "factors", "dispersion")
+    pytree_data_fields: ClassVar[tuple[str, ...]] = (
+        "loadings", "factors", "dispersion", "adjustments", "groups",
+    )  # fmt: skip
     pytree_aux_fields: ClassVar[tuple[str, ...]] = ("family",)
 
-    def __init__(self, family: Family, loadings: Any, factors: Any, dispersion: Any = 1.0) -> None:
+    def __init__(
+        self,
+        family: Family,
+        loadings: Any,
+        factors: Any,
+        dispersion: Any = 1.0,
+        adjustments: Any = None,
+        groups: Any = None,
+    ) -> None:
         self.family, self.dispersion = family, jnp.asarray(dispersion)
         self.loadings, self.factors = jnp.asarray(loadings), jnp.asarray(factors)
+        self.adjustments = jnp.asarray(
+            np.ones((1, len(factors))) if groups is None else adjustments
+        )
+        self.groups = jnp.asarray(np.zeros(len(loadings), int) if groups is None else groups)
         super().__init__(event_shape=(len(loadings), len(factors)), validate_args=False)
 
     @property
     def mean(self) -> jax.Array:
-        return self.loadings @ self.factors.T
+        rates = self.loadings @ self.factors.T
+        return rates * self.adjustments[self.groups] if len(self.adjustments) > 1 else rates
 
     @property
     def variance(self) -> jax.Array:
@@ -56,29 +71,45 @@ class FactorCounts(Distribution):
         if value.shape != self.event_shape:
             raise ValueError(f"The counts are {value.shape}, but the prior is {self.event_shape}.")
         family, is_sparse = self.family, isinstance(value, BCOO)
-        if not family.variance_is_rate:
+        if not family.skips_zeros:
             x = value.todense() if is_sparse else value
             return family.log_prob(1.0 * x, self.mean, self.dispersion).sum()
+        dispersions = by_term = jnp.broadcast_to(self.dispersion, (1, value.shape[1]))[0]
         if is_sparse:
             rows, columns = value.indices.T
             x, rates = value.data, jnp.sum(self.loadings[rows] * self.factors[columns], axis=1)
+            if len(self.adjustments) > 1:
+                rates *= self.adjustments[self.groups[rows], columns]
+            dispersions = by_term[columns]
         else:
             x, rates = value, self.mean
-        totals, sizes = value @ jnp.ones(value.shape[1]), self.loadings @ self.factors.sum(axis=0)
-        of_counts = jnp.sum(family.log_prob(1.0 * x, rates, 1) + rates)
-        return of_counts + family.row_log_probs(0, totals, sizes).sum()
+        # A zero's log-probability is linear in its rate, so each row's sum has a closed form.
+        losses = -family.log_prob(0.0, jnp.ones(len(by_term)), by_term)
+        masses = (self.adjustments * losses) @ self.factors
+        sizes, totals = (
+            jnp.sum(self.loadings * masses[self.groups], 1),
+            value @ jnp.ones(len(losses)),
+        )
+        gains = family.log_prob(1.0 * x, rates, dispersions)
+        gains += rates * (losses[columns] if is_sparse else losses)
+        return gains.sum() + family.row_log_probs(0, totals, sizes).sum()
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         # JAX's own samplers are wrong for large rates, or need memory for every token of a row.
         # The result has 32 bits, because a local `enable_x64` does not reach the callback.
         result = jax.ShapeDtypeStruct((*sample_shape, *self.event_shape), np.int32)
 
-        def draw(key_data: Any, loadings: Any, factors: Any, dispersion: Any) -> np.ndarray:
+        def draw(
+            key_data: Any, loadings: Any, factors: Any, dispersion: Any, *rest: Any
+        ) -> np.ndarray:
             rng = generator_of(key_data)
             one = Estimates.of([loadings], [factors], dispersion, self.family.dispersion_by)
+            one = one.adjusted(*rest)
             batches = (self.family.simulate(rng, one) for _ in np.ndindex(sample_shape))
             matrices = [batch.matrix().toarray() for batch in batches]
             return np.array(matrices, result.dtype).reshape(result.shape)
 
         arguments = jax.random.key_data(key), self.loadings, self.factors, self.dispersion
-        return jax.pure_callback(draw, result, *arguments, vmap_method="sequential")
+        return jax.pure_callback(
+            draw, result, *arguments, self.adjustments, self.groups, vmap_method="sequential"
+        )

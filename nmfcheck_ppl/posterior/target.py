@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..families.family import Blocks, Family
+from ..families.family import Family
 from ..kernels.allocation import Tokens
 from ..kernels.batch import CountBatch
-from ..parameters.estimates import Estimates
+from ..parameters.estimates import Estimates, Folds
 from ..parameters.priors import ScaledPrior
 
 _LOWEST_START = 1e-3  # of the dispersion; a fit may put it at the Poisson boundary
@@ -22,6 +22,7 @@ class State(NamedTuple):
     loadings: np.ndarray  # (doc, topic)
     factors: np.ndarray  # (term, topic), the fixed ones included
     dispersion: np.ndarray  # (1, 1), (doc, 1) or (1, term); 1 in a family without one
+    adjustments: np.ndarray | None = None  # (group, term)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,21 +59,31 @@ class Target:
         loadings = loadings + 1e-3 * loadings.mean(axis=1, keepdims=True)
         factors[:, self.n_fixed :] += 1e-3 * factors.mean(axis=1, keepdims=True)
         dispersion = estimates.dispersion(self.family.dispersion_by)
-        return State(loadings, factors, np.maximum(dispersion, _LOWEST_START))
+        adjustments = estimates.adjustments[0] if estimates.is_adjusted else None
+        return State(loadings, factors, np.maximum(dispersion, _LOWEST_START), adjustments)
 
     def estimates(self, state: State) -> Estimates:
         """A state in Poisson form with topics that sum to 1, which fixes their scale."""
         masses = np.einsum("tk->k", state.factors)
-        loadings = state.loadings * masses
+        estimates = self.rates(
+            state._replace(loadings=state.loadings * masses, factors=state.factors / masses)
+        )
         if self.keeps_totals:
-            loadings *= (self.prior.doc_totals / np.einsum("dk->d", loadings))[:, None]
-        sides = loadings[None], (state.factors / masses)[None]
-        return Estimates.of(*sides, state.dispersion, self.family.dispersion_by)
+            estimates.loadings[:] *= (self.prior.doc_totals / estimates.sizes)[:, :, None]
+        return estimates
 
-    def blocks(self, state: State) -> Blocks:
-        masks = self.held_out
-        for block in Estimates.of([state.loadings], [state.factors]).all_cells(self.batch):
-            yield block, 1.0 if masks is None else ~(masks[0][block.rows] & masks[1])
+    def rates(self, state: State) -> Estimates:
+        """A state as it is."""
+        sides = state.loadings[None], state.factors[None]
+        plain = Estimates.of(*sides, state.dispersion, self.family.dispersion_by)
+        is_adjusted = state.adjustments is not None
+        return plain.adjusted(state.adjustments, self.prior.groups) if is_adjusted else plain
+
+    @cached_property
+    def folds(self) -> Folds:
+        """They agree on the block that is held out."""
+        docs, terms = self.held_out or (np.zeros(size, bool) for size in self.matrix.shape)
+        return docs.astype(np.int8)[None], (2 - terms.astype(np.int8))[None]
 
     def draw_from_prior(self, rng: np.random.Generator) -> State:
         """As the NumPyro program would, without the cost of compiling it."""
@@ -85,7 +96,9 @@ class Target:
             factors = [rng.standard_gamma(prior.factors.shapes) / prior.factors.rates]
         shape = tuple(np.where([by == "doc", by == "term"], self.matrix.shape, 1))
         dispersion = self.family.prior_dispersion(rng, shape)
-        return State(loadings, np.hstack([prior.fixed_factors, *factors]), dispersion)
+        gammas = prior.adjustments
+        adjustments = None if gammas is None else rng.standard_gamma(gammas.shapes) / gammas.rates
+        return State(loadings, np.hstack([prior.fixed_factors, *factors]), dispersion, adjustments)
 
     def to_sites(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """The values of the NumPyro program's sites."""
@@ -94,6 +107,7 @@ class Target:
             "loadings": np.maximum(state.loadings, 1e-30),
             "factors": free.T if self.family.fixes_totals else free,
             **self.family.dispersion_sites(rng, state.dispersion),
+            **({} if state.adjustments is None else {"adjustments": state.adjustments}),
         }
 
     def from_sites(self, sites: dict[str, Any]) -> State:
@@ -102,4 +116,5 @@ class Target:
             np.array(sites["loadings"], float),
             np.hstack([self.prior.fixed_factors, free.T if self.family.fixes_totals else free]),
             np.array(sites.get("dispersion", [[1]]), float),
+            np.array(sites["adjustments"], float) if "adjustments" in sites else None,
         )

@@ -70,7 +70,9 @@ def require_same_model(idata: InferenceData | None, fit: xr.Dataset | None) -> N
 
     def identity(dataset: xr.Dataset) -> tuple[Any, ...]:
         attrs, shape = dataset.attrs, [dataset.sizes[dim] for dim in ("doc", "term", "topic")]
-        return *shape, attrs["family"], attrs["n_fixed"], json.loads(attrs["record"]).get("data")
+        groups = dataset["groups"].values.tolist() if "groups" in dataset else None
+        data = json.loads(attrs["record"]).get("data")
+        return *shape, attrs["family"], attrs["n_fixed"], groups, data
 
     earlier = None if idata is None else groups_of(idata).get("fit")
     if earlier is None or "nmfcheck_format" not in earlier.attrs:

@@ -14,7 +14,7 @@ import xarray as xr
 from ..data.counts import Counts
 from ..kernels.batch import CountBatch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LIBRARIES = ("nmfcheck_ppl", "numpy", "numba", "jax", "numpyro", "arviz")
 
 

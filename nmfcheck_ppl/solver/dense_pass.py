@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..kernels.batch import CountBatch
-from ..kernels.cell_terms import GAUSSIAN, POISSON, cell, empty_cell
+from ..kernels.cell_terms import GAUSSIAN, cell, empty_cell, is_linear
 from ..kernels.newton import FLOOR, RATE_FLOOR, Pull
 from ..kernels.steps import LOWEST_SHARE, MAX_STRETCH, SWEEPS
 from ..parameters.estimates import Estimates
@@ -55,7 +55,7 @@ class DensePass:
     dtype: np.dtype
     can_shrink: ClassVar[bool] = False  # a new batch size would mean a new compilation
 
-    def place(self, problem: Problem, counts: CountBatch) -> Problem:
+    def place(self, form: Form, problem: Problem, counts: CountBatch, start: Estimates) -> Problem:
         """Move a problem, whose `counts` are places in the batch, to the device."""
         if isinstance(counts, DeviceBatch):
             dense = counts.dense[problem.counts]
@@ -86,23 +86,28 @@ class DensePass:
         own_side, other_side = problem.sides[axis], problem.sides[1 - axis]
         seen = own_side.folds[:, :, None] != other_side.folds[:, None, :]
         shapes = (own_side.shapes[:, :, None] * other_side.shapes[:, None, :]).astype(self.dtype)
-        rates = jnp.maximum(own @ other.mT, RATE_FLOOR[self.dtype.itemsize])
+        multipliers: Any = 1
+        if problem.adjustments.shape[1] > 1:
+            multipliers = problem.adjustments[:, problem.groups[0]].astype(self.dtype)
+            multipliers = multipliers.mT if axis else multipliers
+        rates = jnp.maximum(own @ other.mT * multipliers, RATE_FLOOR[self.dtype.itemsize])
         counts = problem.counts.mT if axis else problem.counts
         losses, slopes, weights = cell(form.kind, counts, rates, shapes)
         linear = (pull.row_rates[:, :, None] + pull.topic_rates[:, None, :]).astype(self.dtype)
         empty_losses, empty_slopes = empty_cell(form.kind, rates, shapes)
         losses, weights = losses + empty_losses, weights + (form.kind == GAUSSIAN)
-        linear += (empty_slopes * seen) @ other
+        scales = seen * multipliers
+        linear += (empty_slopes * scales) @ other
         barrier = pull.pseudo_counts[:, :, None].astype(self.dtype) / jnp.maximum(own, floor)
-        up = barrier - (slopes * seen) @ other
+        up = barrier - (slopes * scales) @ other
         first_free = form.n_fixed if axis else 0
         if em:
             updated = jnp.maximum(own * up / jnp.maximum(linear, floor), floor)
         else:
             products = (other[:, :, :, None] * other[:, :, None, :]).reshape(n_runs, -1, k * k)
-            hessian = ((weights * seen) @ products).reshape(n_runs, n_rows, k, k)
+            hessian = ((weights * scales**2) @ products).reshape(n_runs, n_rows, k, k)
             hessian += (barrier / jnp.maximum(own, floor))[..., None] * jnp.eye(k, dtype=self.dtype)
-            if form.kind == POISSON:
+            if is_linear(form.kind):
                 stretch = jnp.sqrt((linear + floor) / jnp.maximum(up, linear / MAX_STRETCH + floor))
                 hessian *= stretch[..., :, None] * stretch[..., None, :]
             trial = _sweep(own, linear - up, hessian, first_free, floor)

@@ -3,22 +3,27 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..families.family import Family, Folds
+from ..families.family import Family
 from ..kernels.batch import CountBatch
-from ..kernels.cell_terms import has_em_steps
+from ..kernels.cell_terms import is_linear
 from ..kernels.newton import Side
-from ..parameters.estimates import Estimates
+from ..parameters.empty_cells import all_seen
+from ..parameters.estimates import Estimates, Folds
 from ..parameters.priors import Gammas, Prior
+from .adjustments import with_adjustments
 from .loop import Descent, Pass, Tolerance, minimise
 from .objective import Form, Problem
 from .sparse_pass import SparsePass
 
 _MOST_ITERATIONS = 2000
+_FIRST_ITERATIONS = 3  # of a refit, before its dispersions and adjustments are estimated
+_ADJUSTING_ROUNDS = 3
 _FLOAT32_NOISE = 4e-7  # the objective's rounding error, over the root of the counts' sum of squares
 
 
@@ -30,6 +35,7 @@ class Solution(NamedTuple):
     converged: np.ndarray
     retried: np.ndarray
     iterations: np.ndarray
+    has_moved: np.ndarray  # by more than the tolerance, in the last stage
     traces: list[np.ndarray]  # for each run, the deviance and the clock after each iteration
 
     def run(self, i: int) -> "Solution":
@@ -65,7 +71,8 @@ class Estimator:
 
     def simulate(self, rngs: Sequence[np.random.Generator], estimates: Estimates) -> CountBatch:
         """One replicate of each member."""
-        if self.backend == "jax" and self.family.variance_is_rate and not self.family.fixes_totals:
+        is_plain = self.family.variance_is_rate and not estimates.is_adjusted
+        if self.backend == "jax" and is_plain and not self.family.fixes_totals:
             from .dense_pass import simulate_on_device
 
             return simulate_on_device(rngs, estimates)
@@ -73,13 +80,28 @@ class Estimator:
         return CountBatch.join(list(map(self.family.simulate, rngs, members)))
 
     def refit(self, counts: CountBatch, start: Estimates, folds: Folds | None = None) -> Solution:
-        """Fit each member from its start, and estimate its dispersion if the family has one."""
-        solution = self.descend(counts, start, folds=folds)
-        estimates = self.with_dispersions(counts, solution.estimates, folds)
-        if self.family.rates_depend_on_dispersion:
-            solution = solution.then(self.descend(counts, estimates, folds=folds))
-            estimates = self.with_dispersions(counts, solution.estimates, folds)
-        return solution._replace(estimates=estimates)
+        """Fit each member from a start that is near, with any dispersions and adjustments."""
+        solutions, estimates = [], start
+        for _ in range(_ADJUSTING_ROUNDS if start.is_adjusted else self.needs_rounds(start)):
+            solutions.append(
+                self.descend(counts, estimates, folds=folds, max_iterations=_FIRST_ITERATIONS)
+            )
+            estimates = self.with_the_rest(counts, solutions[-1].estimates, folds)
+        last = self.descend(counts, estimates, folds=folds, em_steps=0 if solutions else 1)
+        solution = reduce(Solution.then, [*solutions, last])
+        return solution._replace(estimates=self.with_dispersions(counts, last.estimates, folds))
+
+    def needs_rounds(self, estimates: Estimates) -> bool:
+        """Whether the loadings and factors depend on parameters that `descend` holds still."""
+        return self.family.rates_depend_on_dispersion or estimates.is_adjusted
+
+    def with_the_rest(
+        self, counts: CountBatch, estimates: Estimates, folds: Folds | None = None
+    ) -> Estimates:
+        """One step on those parameters."""
+        if estimates.is_adjusted:
+            estimates = with_adjustments(self.family, counts, estimates, self.n_fixed, folds)
+        return self.with_dispersions(counts, estimates, folds)
 
     def with_dispersions(
         self, counts: CountBatch, estimates: Estimates, folds: Folds | None = None
@@ -105,7 +127,7 @@ class Estimator:
         members = np.arange(n_runs) % len(counts)
         estimates = Estimates(*map(np.array, start))
         objective, iterations = np.empty(n_runs), np.zeros(n_runs, int)
-        converged, retried = np.zeros(n_runs, bool), np.zeros(n_runs, bool)
+        converged, retried, has_moved = np.zeros((3, n_runs), bool)
         traces = [np.empty((0, 2))] * n_runs
         runs = np.arange(n_runs)
         nonzeros = np.maximum(counts.row_nonzeros.sum(axis=1), 1)[members]
@@ -118,7 +140,7 @@ class Estimator:
             descent = self._minimise(
                 counts, members[runs], estimates.take(runs), folds, dtype,
                 tolerance=wanted._replace(absolute=reachable),
-                em_steps=em_steps * has_em_steps(self.family.cell_terms),
+                em_steps=em_steps * is_linear(self.family.cell_terms),
                 max_iterations=max_iterations or _MOST_ITERATIONS, on_iteration=on_iteration,
             )  # fmt: skip
             for run, trace, length in zip(runs, descent.traces, descent.iterations, strict=True):
@@ -128,6 +150,7 @@ class Estimator:
             estimates.factors[runs[finite]] = descent.best.factors[finite]
             objective[runs], converged[runs] = descent.best.objective, descent.converged
             iterations[runs] += descent.iterations
+            has_moved[runs] |= descent.gain > reachable
             failed = ~finite if max_iterations else ~descent.converged
             retried[runs] |= failed
             runs = runs[failed | ((reachable > wanted.absolute) & (max_iterations is None))]
@@ -139,7 +162,7 @@ class Estimator:
                 "Check the start and the scale of the data."
             )
         estimates = self._tidy(counts, members, estimates, start)
-        return Solution(estimates, objective, converged, retried, iterations, traces)
+        return Solution(estimates, objective, converged, retried, iterations, has_moved, traces)
 
     def _minimise(
         self,
@@ -160,17 +183,14 @@ class Estimator:
         else:
             passes, context = SparsePass(counts, dtype), nullcontext()
         with context:
-            problem = passes.place(problem, counts)
+            problem = passes.place(form, problem, counts, start)
             return minimise(passes, form, problem, start.loadings, start.factors, **options)
 
     def _pose(
         self, counts: CountBatch, members: np.ndarray, start: Estimates, folds: Folds | None
     ) -> tuple[Form, Problem]:
-        rows, columns = self.family.with_shapes(start)[2:]
-        if folds is None:
-            run_folds = np.zeros(rows.shape, np.int8), np.ones(columns.shape, np.int8)
-        else:
-            run_folds = folds[0][members], folds[1][members]
+        rows, columns = self.family.with_shapes(start)[2:4]
+        run_folds = all_seen(start) if folds is None else (folds[0][members], folds[1][members])
         form = Form(self.family.cell_terms, "none", self.n_fixed)
         gammas = [Gammas(np.zeros(side.shape), np.zeros(side.shape)) for side in (rows, columns)]
         if self.prior is not None:
@@ -185,6 +205,8 @@ class Estimator:
             sides=(Side(rows, run_folds[0]), Side(columns, run_folds[1])),
             rates=(gammas[0].rates, gammas[1].rates),
             pseudo_counts=(gammas[0].shapes, gammas[1].shapes),
+            adjustments=start.adjustments,
+            groups=start.groups,
         )
 
     def _tidy(

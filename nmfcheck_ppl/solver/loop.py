@@ -15,6 +15,7 @@ import numpy as np
 from ..kernels.batch import CountBatch
 from ..kernels.newton import FLOOR, Pull
 from ..kernels.steps import LOWEST_SHARE
+from ..parameters.estimates import Estimates
 from .objective import Array, Form, Problem, penalty, pull, topic_scales
 
 _FIRST_PUSH, _PUSH_GROWTH, _PUSH_CUT, _CEILING_GROWTH = 0.4, 1.1, 0.6, 1.02
@@ -29,7 +30,9 @@ class Pass(Protocol):
     @property
     def dtype(self) -> np.dtype: ...
 
-    def place(self, problem: Problem, counts: CountBatch) -> Problem: ...
+    def place(
+        self, form: Form, problem: Problem, counts: CountBatch, start: Estimates
+    ) -> Problem: ...
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]: ...
 
@@ -81,6 +84,7 @@ class Descent(NamedTuple):
     best: Point
     converged: np.ndarray
     iterations: np.ndarray
+    gain: np.ndarray  # in the objective, after the EM steps
     traces: np.ndarray  # (run, iteration, 2): the best deviance so far, and time.perf_counter()
 
 
@@ -136,7 +140,7 @@ def minimise(
             if passes.can_shrink:
                 state, problem, runs = _take((state, problem, runs), ~done)
     traces = np.stack(np.broadcast_arrays(2 * np.array(half_deviances).T, clock), axis=2)
-    return Descent(result, converged, iterations, traces)
+    return Descent(result, converged, iterations, objectives[0] - result.objective, traces)
 
 
 def _update(

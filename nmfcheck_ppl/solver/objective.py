@@ -25,6 +25,8 @@ class Problem(NamedTuple):
     sides: tuple[Side, Side]
     rates: tuple[Array, Array]
     pseudo_counts: tuple[Array, Array]
+    adjustments: Array  # (run, group, term)
+    groups: Array  # (run, doc)
 
 
 def pull(form: Form, problem: Problem, axis: int, other: Array) -> Pull:

@@ -6,22 +6,26 @@ a poorer optimum, the test would blame the model for it.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..families.family import Family, Folds
+from ..families.family import Family
 from ..families.poisson import Poisson
 from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import needs_near_start, visits_zeros
-from ..parameters.estimates import Estimates
+from ..parameters.estimates import Estimates, Folds
+from .adjustments import adjustment_cost, with_adjustments
 from .estimator import Estimator, Solution
 
 _TRIAL_TOL = 0.03
 _HEAT_ITERATIONS, _FINAL_ITERATIONS = 20, 200
 _MAX_PARAMETERS = 4_000_000  # in one batch of starts
 _CHEAP, _MAX_SHAKES = 50_000, 3  # nonzeros x topics
-_DISPERSION_STEPS = 8
+_DISPERSION_STEPS, _MOST_ROUNDS = 8, 60
+_ROUGH_STEPS = 2
+_SETTLED = 0.01  # the dispersions' mean relative change
 
 
 def default_n_starts(counts: CountBatch, k: int, family: Family) -> int:
@@ -41,10 +45,14 @@ def search(
     rng: np.random.Generator,
     *,
     folds: Folds | None = None,
+    adjusted_as: Estimates | None = None,
     shake: bool = True,
     on_iteration: Callable[[], Any] = lambda: None,
 ) -> Solution:
-    """All starts run a short heat, the best third run on, and the winner converges."""
+    """All starts run a short heat, the best third run on, and the winner converges.
+
+    They race with the adjustments of `adjusted_as`, and only the winner estimates its own.
+    """
     trial = replace(estimator, tol=max(estimator.tol, _TRIAL_TOL))
     options: dict[str, Any] = {"folds": folds, "on_iteration": on_iteration}
     batch = max(1, _MAX_PARAMETERS // (sum(counts.shape[1:]) * k))
@@ -53,6 +61,8 @@ def search(
     for first in range(0, n_starts, batch):
         n_runs = min(batch, n_starts - first)
         starts = Estimates.join([_random_start(counts, k, fixed, rng) for _ in range(n_runs)])
+        if adjusted_as is not None:
+            starts = starts.adjusted(adjusted_as.adjustments[0], adjusted_as.groups[0])
         if needs_near_start(estimator.family.cell_terms):
             # Newton steps need a start near the data, and only the Poisson loss has cheap EM.
             rough = replace(trial, family=Poisson())
@@ -61,7 +71,9 @@ def search(
             ).estimates
         if estimator.family.rates_depend_on_dispersion:
             # Objectives compare only at one dispersion.
-            dispersions = dispersions or settle_dispersions(trial, counts, starts.take([0]), folds)
+            dispersions = dispersions or settle_dispersions(
+                trial, counts, starts.take([0]), folds, _ROUGH_STEPS
+            )
             starts = Estimates(*starts[:2], *dispersions.take([0] * n_runs)[2:])
         heat = trial.descend(counts, starts, em_steps=4, max_iterations=_HEAT_ITERATIONS, **options)
         leaders += [heat.run(i) for i in range(n_runs)]
@@ -90,6 +102,30 @@ def search(
     return winner.then(converge(estimator, counts, winner.estimates, em_steps=0, **options))
 
 
+def search_with_groups(
+    estimator: Estimator, counts: CountBatch, groups: np.ndarray, n_groups: int, *arguments: Any,
+    **options: Any,
+) -> Solution:  # fmt: skip
+    """A difference between groups may be the topics' or the adjustments', so both are tried.
+
+    One search begins with no adjustments, and one with those that even out the groups' margins.
+    """
+    margins = (
+        counts.row_totals[:, :, None],
+        (counts.column_totals / counts.row_totals.sum())[..., None],
+    )
+    plain = Estimates.of(*margins).adjusted(np.ones((n_groups, counts.shape[2])), groups)
+    even = with_adjustments(Poisson(), counts, plain, 0, None)
+
+    def evidence(solution: Solution) -> float:
+        family, estimates = estimator.family, solution.estimates
+        likelihood = family.log_likelihoods(counts, estimates).sum()
+        return likelihood - adjustment_cost(family, counts, estimates)
+
+    found = (search(estimator, counts, *arguments, adjusted_as=a, **options) for a in (plain, even))
+    return max(found, key=evidence)
+
+
 def converge(
     estimator: Estimator,
     counts: CountBatch,
@@ -98,28 +134,37 @@ def converge(
     folds: Folds | None = None,
     **options: Any,
 ) -> Solution:
-    """Fit one matrix from one start, whose dispersions may be far off."""
-    if estimator.family.rates_depend_on_dispersion:
-        for _ in range(2):
-            start = settle_dispersions(estimator, counts, start, folds)
-            start = estimator.descend(
-                counts, start, folds=folds, max_iterations=_HEAT_ITERATIONS
-            ).estimates
-    solution = estimator.descend(counts, start, folds=folds, **options)
-    estimates = settle_dispersions(estimator, counts, solution.estimates, folds)
-    return solution._replace(estimates=estimates)
+    """Fit one matrix from one start, whose dispersions and adjustments may be far off."""
+    stages, estimates = [], start
+    for i in range(_MOST_ROUNDS * estimator.needs_rounds(start)):
+        estimates = estimator.with_the_rest(counts, estimates, folds)
+        most = _HEAT_ITERATIONS * (1 + i)
+        stages.append(
+            estimator.descend(counts, estimates, folds=folds, max_iterations=most, **options)
+        )
+        estimates, options = stages[-1].estimates, options | {"em_steps": 0}
+        if i and not stages[-1].has_moved[0]:
+            break
+    solution = reduce(
+        Solution.then, [*stages, estimator.descend(counts, estimates, folds=folds, **options)]
+    )
+    return solution._replace(
+        estimates=settle_dispersions(estimator, counts, solution.estimates, folds)
+    )
 
 
 def settle_dispersions(
-    estimator: Estimator, counts: CountBatch, estimates: Estimates, folds: Folds | None = None
+    estimator: Estimator,
+    counts: CountBatch,
+    estimates: Estimates,
+    folds: Folds | None = None,
+    most_steps: int = _DISPERSION_STEPS,
 ) -> Estimates:
     """Iterate the dispersions to their estimate at the given rates."""
-    for _ in range(_DISPERSION_STEPS):
+    for _ in range(most_steps):
         before, estimates = estimates, estimator.with_dispersions(counts, estimates, folds)
-        slack = estimator.family.least_dispersion
-        pairs = zip(before[2:], estimates[2:], strict=True)
-        is_exact = not visits_zeros(estimator.family.cell_terms)  # its weights are constant
-        if is_exact or all(np.allclose(*pair, rtol=0.01, atol=slack) for pair in pairs):
+        pairs = zip(before[2:4], estimates[2:4], strict=True)
+        if sum(np.abs(np.log(new / old)).mean() for old, new in pairs) < _SETTLED:
             break
     return estimates
 

@@ -6,19 +6,21 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..kernels.batch import CountBatch
-from ..kernels.cell_terms import visits_zeros
-from ..kernels.newton import FLOOR, RATE_FLOOR, Pull, update_rows
-from ..kernels.packing import pack
+from ..kernels.newton import FLOOR, RATE_FLOOR, Multipliers, Pull, update_rows
+from ..kernels.packing import packed
 from ..kernels.simd import WIDTH
+from ..parameters.empty_cells import LONGEST_CALL, WORTH_THREADS, empty_sums
+from ..parameters.estimates import Estimates, Folds
 from ..runtime.threads import keep_heap_warm, n_threads, stop_if_abandoned, task_group, thread_map
 from .objective import Form, Problem
-
-_WORTH_THREADS = 300_000  # cells x topics in a pass; below this, waking a thread costs more
-_LONGEST_CALL = 200_000_000  # cells x topics in one call of the kernel, which Ctrl-C must wait for
+from .rare_terms import RareTerms, has_rare_terms
 
 
 class SparsePass:
-    """Updates one side of each run. `Problem.counts` is each run's place in the batch."""
+    """Updates one side of each run.
+
+    `Problem.counts` is each run's place in the batch, and its `RareTerms` if the pass has them.
+    """
 
     can_shrink: ClassVar[bool] = True  # finished runs may leave the batch
 
@@ -26,11 +28,17 @@ class SparsePass:
         keep_heap_warm()
         self.dtype = np.dtype(dtype)
         self.nonzeros = len(batch.values) / len(batch)
-        each = thread_map if len(batch.values) > _WORTH_THREADS else map
-        self.bands = list(each(lambda axis: pack(batch, axis, dtype), (0, 1)))
+        each = thread_map if len(batch.values) > WORTH_THREADS else map
+        self.bands = list(each(lambda axis: packed(batch, axis, dtype), (0, 1)))
 
-    def place(self, problem: Problem, counts: CountBatch) -> Problem:
-        return problem
+    def place(self, form: Form, problem: Problem, counts: CountBatch, start: Estimates) -> Problem:
+        rare: Any = ()
+        if has_rare_terms(form, counts, start.loadings.shape[2]):
+            sides = (np.maximum(a, FLOOR[self.dtype.itemsize], dtype=self.dtype) for a in start[:2])
+            rare = RareTerms.at(form.kind, counts, *_at(problem, *sides))
+        return problem._replace(
+            counts=(problem.counts, rare), adjustments=problem.adjustments.astype(self.dtype)
+        )
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
@@ -49,23 +57,27 @@ class SparsePass:
         step_sizes: np.ndarray,
         em: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The next `own`, and each run's half deviance at the present one."""
-        n_runs, n_rows, k = own.shape
+        """The next `own`, and for axis 0 each run's half deviance at the present one."""
+        (n_runs, n_rows, k), (members, rare) = own.shape, problem.counts
+        point = _at(problem, *((other, own) if axis else (own, other)))
+        with_loss = axis == 0
+        empty = (rare.sums if rare else empty_sums)(form.kind, axis, *point, with_loss)
         updated = np.empty_like(own)
         losses = np.empty((n_runs, -(-n_rows // WIDTH)))
-        cells = n_rows * other.shape[1] if visits_zeros(form.kind) else self.nonzeros
-        work = int(n_runs * cells * k)
-        width = n_threads() if work > _WORTH_THREADS else 1
-        n_parts = width * (1 + work // (width * _LONGEST_CALL))
+        work = int(n_runs * self.nonzeros * k)
+        width = n_threads() if work > WORTH_THREADS else 1
+        n_parts = width * (1 + work // (width * LONGEST_CALL))
         floors = FLOOR[self.dtype.itemsize], RATE_FLOOR[self.dtype.itemsize]
+        multipliers = _multipliers(problem, axis)
 
         def run(thread: int) -> None:
             for part in range(thread, n_parts, width):
                 stop_if_abandoned()
                 update_rows(
-                    self.bands[axis], problem.counts, own, other, problem.sides[axis],
-                    problem.sides[1 - axis], pull, form.kind, step_sizes, em,
-                    form.n_fixed if axis else 0, floors, updated, losses, part, n_parts,
+                    self.bands[axis], members, own, other, problem.sides[axis],
+                    problem.sides[1 - axis], multipliers, empty.slopes, pull, form.kind, step_sizes,
+                    em, with_loss, form.n_fixed if axis else 0, floors, updated, losses, part,
+                    n_parts,
                 )  # fmt: skip
 
         with task_group() as submit:
@@ -73,4 +85,17 @@ class SparsePass:
             run(0)
             for helper in helpers:
                 helper.result()
-        return updated, losses.sum(axis=1)
+        return updated, losses.sum(axis=1) + empty.losses.sum(axis=1)
+
+
+def _at(problem: Problem, loadings: np.ndarray, factors: np.ndarray) -> tuple[Estimates, Folds]:
+    (by_row, row_folds), (by_column, column_folds) = problem.sides
+    estimates = Estimates(loadings, factors, by_row, by_column, problem.adjustments, problem.groups)
+    return estimates, (row_folds, column_folds)
+
+
+def _multipliers(problem: Problem, axis: int) -> Multipliers:
+    n_runs, n_groups, n_terms = problem.adjustments.shape
+    values = problem.adjustments.reshape(n_runs, -1)[:, : None if n_groups > 1 else 0]
+    offsets = problem.groups[0] * n_terms, np.arange(n_terms)
+    return Multipliers(np.ascontiguousarray(values), offsets[axis], offsets[1 - axis])

@@ -12,6 +12,7 @@ from ..fits.prediction import Prediction
 from .dispersion import DISPERSION
 from .divergence import DEVIANCE, KL
 from .features import BURSTINESS, LARGEST_COUNT, ZEROS
+from .leftover import LEFTOVER
 from .shape import LOWER_TAIL, VARIANCE_TREND
 from .statistic import Statistic
 
@@ -20,7 +21,7 @@ Choices = str | UserFunction | Iterable[str | UserFunction] | Mapping[str, Any] 
 Present = Callable[[Any, int], tuple[sparse.csr_array, Any]]  # one member, as users see it
 
 _GENERAL = {s.name: s for s in (DISPERSION, KL, DEVIANCE, ZEROS, LARGEST_COUNT, BURSTINESS)}
-STATISTICS = _GENERAL | {s.name: s for s in (LOWER_TAIL, VARIANCE_TREND)}
+STATISTICS = _GENERAL | {s.name: s for s in (LOWER_TAIL, LEFTOVER, VARIANCE_TREND)}
 
 
 def choose_statistics(

@@ -36,7 +36,7 @@ _computed: WeakKeyDictionary[Prediction, tuple[Excess, Excess]] = WeakKeyDiction
 def excess_of(prediction: Prediction) -> tuple[Excess, Excess]:
     """By row and by column. Several statistics need it, so it is kept while `prediction` lives."""
     if prediction not in _computed:
-        is_sparse = isinstance(prediction, FactorPrediction) and prediction.family.variance_is_rate
+        is_sparse = isinstance(prediction, FactorPrediction) and prediction.family.skips_zeros
         _computed[prediction] = _closed_form(prediction) if is_sparse else _cell_by_cell(prediction)  # type: ignore[arg-type]
     return _computed[prediction]
 
@@ -51,29 +51,25 @@ def margin_weights(counts: CountBatch) -> tuple[np.ndarray, np.ndarray]:
 
 def _closed_form(prediction: FactorPrediction) -> tuple[Excess, Excess]:
     """Sums of squared rates come from k x k matrices, so the zeros are never visited."""
-    counts, (loadings, factors, _, _) = prediction.counts, prediction.estimates
+    counts, estimates, family = prediction.counts, prediction.estimates, prediction.family
+    dispersions = estimates.row_dispersions[:, :1] * estimates.column_dispersions
+    ratios = family.variance(np.ones(dispersions.shape), dispersions)  # variance over mean
     by_row, by_column = margin_weights(counts)
-    nonzero_parts = weighted_excess(
-        counts.indptr, counts.indices, counts.values, loadings, factors, by_row, by_column
-    )
+    rates = estimates.stored_rates(counts)
+    nonzero_parts = weighted_excess(*counts.arrays, rates, ratios, by_row, by_column / ratios)
 
-    def squared_rates(row_weights: np.ndarray, column_weights: np.ndarray) -> list[np.ndarray]:
-        weighted = loadings * row_weights[:, :, None], factors * column_weights[:, :, None]
-        grams = weighted[0].mT @ loadings, weighted[1].mT @ factors
-        return [
-            np.einsum("bik,bik->bi", own @ gram, scaled)
-            for own, gram, scaled in zip((loadings, factors), grams[::-1], weighted, strict=True)
-        ]
+    def sums(power: int, *weights: np.ndarray) -> np.ndarray:
+        parts = [weights[a] * estimates.power_sums(a, power, weights[1 - a]) for a in (0, 1)]
+        return np.hstack(parts)
 
-    sizes = zero_parts = squared_rates(by_row, by_column)
-    if prediction.family.fixes_totals:  # a binomial cell's variance is rate - rate^2 / total
-        zero_parts = squared_rates(by_row * (1 + 1 / np.maximum(counts.row_totals, 1)), by_column)
-    variances = squared_rates(by_row**2, by_column**2)
-    rows, columns = (
-        Excess(nonzero_parts[axis] + zero_parts[axis], sizes[axis], 2 * variances[axis])
-        for axis in (0, 1)
-    )
-    return rows, columns
+    sizes = zero_parts = sums(2, by_row, by_column / ratios)
+    if family.fixes_totals:  # a binomial cell's variance is rate - rate^2 / total
+        zero_parts = sums(2, by_row * (1 + 1 / np.maximum(counts.row_totals, 1)), by_column)
+    variances = 2 * sums(2, by_row**2, by_column**2)
+    if not family.variance_is_rate:  # long bursts, which small rates have too
+        variances += sums(1, by_row**2, by_column**2 * (ratios - 1) * (3 - 1 / ratios))
+    both, n_docs = (np.hstack(nonzero_parts) + zero_parts, sizes, variances), counts.shape[1]
+    return Excess(*(a[:, :n_docs] for a in both)), Excess(*(a[:, n_docs:] for a in both))
 
 
 def _cell_by_cell(prediction: Prediction) -> tuple[Excess, Excess]:
@@ -82,19 +78,23 @@ def _cell_by_cell(prediction: Prediction) -> tuple[Excess, Excess]:
     are_counts = counts.values.dtype.kind in "iu"
     by_row, by_column = margin_weights(counts) if are_counts else (None, None)
     sums = [np.zeros((3, len(counts), size)) for size in counts.shape[1:]]
-    for block in prediction.all_cells():
+    for block in prediction.covering_cells():
         variances = np.maximum(prediction.variances(block), 1e-300)
         residuals = block.counts - block.rates
         surplus = residuals**2 - variances
         if by_row is not None and by_column is not None:
-            weights = by_row[block.member, block.rows] * by_column[block.member] * block.rates
+            weights = by_row[block.member, block.rows] * by_column[block.member, block.columns]
+            weights = weights * block.rates
             surplus -= residuals  # its mean is 0, and it cancels most of the noise of small counts
         else:
             weights = np.where(block.rates > 0, 1.0, 0.0)
-        scaled = weights / variances
-        for i, part in enumerate((scaled * surplus, scaled * block.rates**2, 2 * weights**2)):
-            sums[0][i, block.member, block.rows[:, 0]] = part.sum(axis=1)
-            sums[1][i, block.member] += part.sum(axis=0)
+        counted = weights * block.weights
+        scaled = counted / variances
+        for i, part in enumerate(
+            (scaled * surplus, scaled * block.rates**2, 2 * counted * weights)
+        ):
+            block.add_to(sums[0][i], 0, part)
+            block.add_to(sums[1][i], 1, part)
     return Excess(*sums[0]), Excess(*sums[1])
 
 

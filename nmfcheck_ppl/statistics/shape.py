@@ -19,7 +19,7 @@ def _lower_tail(prediction: Prediction) -> np.ndarray:
     the zeros. Excess zeros raise it; a few huge counts, which inflate the dispersion, lower it.
     """
     totals = np.zeros((2, len(prediction.counts)))
-    for block in prediction.all_cells():
+    for block in prediction.covering_cells():
         dispersions = prediction.dispersions(block)
         odds = dispersions * block.rates
         steepness = 1 / np.sqrt(np.maximum(block.rates * (1 + odds), 1e-12))
@@ -33,7 +33,8 @@ def _lower_tail(prediction: Prediction) -> np.ndarray:
         quadratic = residuals**2 - residuals - block.rates * (1 + odds)
         quadratic *= (np.log1p(bend) - bend / (1 + bend)) * (gap / bend) ** 2
         terms = ratios - 1 + linear - quadratic
-        totals[:, block.member] += np.vdot(weights, terms), np.vdot(weights, weights)
+        counted = weights * block.weights
+        totals[:, block.member] += np.vdot(counted, terms), np.vdot(counted, weights)
     return totals[0] / np.sqrt(totals[1])
 
 

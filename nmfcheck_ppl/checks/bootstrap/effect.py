@@ -9,7 +9,6 @@ from ...families.negative_binomial import NegativeBinomial
 from ...fits.prediction import FactorPrediction
 from ...kernels.batch import CountBatch
 from ...models.model import Model
-from ...parameters.estimates import Estimates
 from ...runtime.seeds import stream
 from ...runtime.threads import thread_map
 from ...solver.estimator import Estimator
@@ -75,7 +74,7 @@ def _response(
     """The mean excess and size of refitted replicates whose rates have noise of a known size."""
     n = int(np.clip(_CALIBRATION_CELLS // len(observed.counts.values), 1, 20))
     start = observed.estimates.take([0] * n)
-    noisy = Estimates.of(*observed.estimates[:2], dose)
+    noisy = observed.estimates.with_dispersion(dose)
 
     def simulate(i: int) -> CountBatch:
         return NegativeBinomial().simulate(stream(seed, "effect", i), noisy)

@@ -48,6 +48,7 @@ def bootstrap(
     family: str | Family | None = None,
     prior: Prior | None = None,
     fixed_factors: Any = None,
+    adjust_for: Any = None,
     model: Callable[..., Any] | None = None,
     model_kwargs: Mapping[str, Any] | None = None,
     site: str = "counts",
@@ -70,7 +71,7 @@ def bootstrap(
     Parameters
     ----------
     X : documents x terms matrix
-    k, family, prior, fixed_factors, backend
+    k, family, prior, fixed_factors, adjust_for, backend
         The model, as for `fit`.
     fit : Fit, optional
         A fit of `X`, in place of `k`. One made elsewhere is polished first.
@@ -117,8 +118,9 @@ def bootstrap(
         method, n_outer, n_inner, alpha, executor, checkpoint, seed, progress
     )
     choice = ModelChoice(
-        k, fit, family, prior, fixed_factors, model, model_kwargs, site, init, tol, backend
-    )
+        k, fit, family, prior, fixed_factors, model, model_kwargs, site, init, tol, backend,
+        adjust_for,
+    )  # fmt: skip
     if idata is not None:
         groups_of(idata)  # refuse anything else before the work
     fitted = choice.fitted(X, settings.seed, progress)

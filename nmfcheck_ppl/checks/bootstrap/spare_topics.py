@@ -7,13 +7,16 @@ Each topic after the first adds one direction in which the documents differ, and
 value. It is supported if that is above the largest that noise gives: Horn's parallel analysis.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import aslinearoperator, svds
 
-from ...fits.fitted_topics import FittedTopics, prepare
+from ...fits.fitted_topics import FittedTopics
 from ...fits.prediction import FactorPrediction
 from ...kernels.batch import CountBatch
+from ...parameters.estimates import Cells
 from ...runtime.seeds import stream
 from ...runtime.threads import serial_blas, thread_map
 
@@ -28,7 +31,6 @@ _DENSE_CELLS = 20_000  # below this, a whole decomposition is faster than an ite
 def reduction(topics: FittedTopics, seed: int) -> FittedTopics:
     """The same object, if all its topics are supported."""
     fit = topics.fit
-    fixed = fit.factors[:, : fit.n_fixed] if fit.n_fixed else None
     explained = topics.fixed_factors.any(axis=1)
     fewest = fit.n_fixed + (not np.all(explained))
 
@@ -36,10 +38,7 @@ def reduction(topics: FittedTopics, seed: int) -> FittedTopics:
         k = max(supported_topics(by.prediction, fit.k, fit.n_fixed, seed), fewest)
         if k in (by.fit.k, fit.k):
             return by if k == by.fit.k else topics
-        return prepare(
-            topics.data.counts, k, family=fit.family, prior=fit.prior, fixed_factors=fixed,
-            seed=seed, progress=False,
-        )  # fmt: skip
+        return topics.with_k(k, seed)
 
     # Spare topics distort the noise that a fit implies, so count again under the first reduction.
     first = supported(topics)
@@ -77,8 +76,9 @@ def _singular_values(
 ) -> np.ndarray:
     """The n largest, outside the given topics. For noise, the fitted rates are taken off first."""
     loadings, factors = prediction.estimates.loadings[0], prediction.estimates.factors[0]
-    by_row, by_column = _scales(counts, prediction)
-    scaled = sparse.diags_array(by_row) @ counts.view() @ sparse.diags_array(by_column)
+    cells, variances = _unadjusted(counts, prediction)
+    by_row, by_column = _scales(cells, variances)
+    scaled = sparse.diags_array(by_row) @ cells.tocsr() @ sparse.diags_array(by_column)
     left, right = by_row[:, None] * loadings, by_column[:, None] * factors
     if not is_noise:
         left, right = left[:, :0], right[:, :0]
@@ -92,17 +92,21 @@ def _singular_values(
     return np.sort(svds(rest, n, tol=0.03, v0=start, return_singular_vectors=False))[::-1]
 
 
-def _scales(counts: CountBatch, prediction: FactorPrediction) -> tuple[np.ndarray, np.ndarray]:
+def _unadjusted(counts: CountBatch, prediction: FactorPrediction) -> tuple[Any, np.ndarray]:
+    """The counts over any adjustments, whose mean then has rank k; and their variances."""
+    cells, estimates = counts.view().tocoo(), prediction.estimates
+    block = Cells(0, cells.row, cells.col, cells.data, np.abs(cells.data, dtype=float))
+    multipliers = estimates.adjustments[0, estimates.groups[0, cells.row], cells.col]
+    values = sparse.coo_array((cells.data / multipliers, cells.coords), cells.shape)
+    return values, prediction.variances(block) / multipliers**2
+
+
+def _scales(cells: sparse.coo_array, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Multipliers that give every row, and every column, about the same amount of noise.
 
     Sparse noise behaves like dense noise only from about log(n + m) counts a row. So each row and
     column is scaled as if it had that many more, and a lone count cannot stand out.
     """
-    cells, estimates = counts.view().tocoo(), prediction.estimates
-    dispersions = (
-        estimates.row_dispersions[0, cells.row] * estimates.column_dispersions[0, cells.col]
-    )
-    variances = prediction.family.variance(np.abs(cells.data, dtype=float), dispersions)
     floor = np.log(sum(cells.shape)) * (variances.min() if len(variances) else 1)
     scales = [np.ones(size) for size in cells.shape]
     for axis in (0, 1) * 3:

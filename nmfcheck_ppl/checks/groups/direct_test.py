@@ -116,6 +116,8 @@ def _scores(fitted: FactorPrediction, units: np.ndarray) -> tuple[np.ndarray, ..
     for cells in part.all_cells():
         rows = cells.rows[:, 0]
         shares = loadings[rows][:, topics] * factors[terms, topics]
+        if estimates.is_adjusted:
+            shares *= estimates.adjustments[0, estimates.groups[0, rows, None], terms]
         weights = shares / np.maximum(part.variances(cells), 1e-100)[:, places]
         present, local = np.unique(units[rows], return_inverse=True)
         members = sparse.csr_array((np.ones(len(rows)), (local, np.arange(len(rows)))))

@@ -126,13 +126,14 @@ def mimno_blei_groups(
         bar.update()
         return np.nan_to_num(pairs[:, :, 0] - pairs[:, :, 1])
 
-    n_steps = fit.k + n * (not fit.family.variance_is_rate)
+    expects_more = estimates.is_adjusted or not fit.family.variance_is_rate
+    n_steps = fit.k + n * expects_more
     with progress_bar(progress, "Mimno-Blei", n_steps, "steps") as bar, serial_blas():
         values = np.stack(thread_map(examine, range(fit.k)), axis=1)
-        if not fit.family.variance_is_rate:
-            # This model expects some burstiness: add what its own data have beyond permuted ones.
+        if expects_more:
+            # This model expects some dependence: add what its own data have beyond permuted ones.
             excess = np.stack(thread_map(simulated_excess, range(n)), axis=2)
-            permuted = [0, *range(1, len(values), 2)]
+            permuted = [0, *range(1, len(values), 1 if estimates.is_adjusted else 2)]
             centres = values[permuted, :, 1:].mean(axis=2, keepdims=True)
             values[permuted, :, 1:] = centres + excess[permuted]
     terms = storable(data.labels[1])

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment, minimize_scalar
 from scipy.spatial.distance import cdist
 
-from ...families.family import Family, Folds
+from ...families.family import Family
 from ...families.negative_binomial import NegativeBinomial
 from ...families.poisson import Poisson
 from ...fits.fitted_topics import FittedTopics
 from ...fits.prediction import FactorPrediction
 from ...kernels.batch import CountBatch
-from ...parameters.estimates import Estimates
+from ...parameters.estimates import Estimates, Folds
 from ...parameters.priors import Prior
 from ...runtime.seeds import stream
 from ...runtime.threads import serial_blas, thread_map
@@ -60,7 +60,8 @@ def cross_validate(topics: FittedTopics, seed: int) -> HeldOut:
         training = weighted.keep(is_seen)
         fixed, starts = np.empty((len(columns), 0)), stream(seed, "held-out starts", k, turn)
         masks = folds[0][None], folds[1][None]
-        found = search(estimator, training, k, fixed, _N_STARTS, starts, folds=masks, shake=False)
+        options: Any = {"folds": masks, "adjusted_as": topics.estimates, "shake": False}
+        found = search(estimator, training, k, fixed, _N_STARTS, starts, **options)
         return folds, found.estimates._replace(factors=found.estimates.factors / weights[:, None])
 
     def scores(log_factor: float, fits: list[tuple[Folds, Estimates]], docs: np.ndarray) -> Any:
@@ -106,7 +107,7 @@ def _smoothed(estimates: Estimates, log_factor: float) -> Estimates:
         [(1 - _SMOOTHING) * estimates.loadings, _SMOOTHING * (sizes + sizes.mean()) / 2]
     )
     factors, by_row = np.dstack([estimates.factors, shares]), estimates.row_dispersions
-    return Estimates(loadings, factors, np.exp(log_factor) * by_row, estimates.column_dispersions)
+    return Estimates(loadings, factors, np.exp(log_factor) * by_row, *estimates[3:])
 
 
 def _score(
