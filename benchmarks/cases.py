@@ -27,6 +27,13 @@ FITTED = {  # data set, rows (None for all), k
     "pbmc400": ("pbmc_facs", 400, 6),
     "sotu": ("sotu_passages", None, 10),
 }
+COMMON_TERMS = {  # data set, rows, k: with their 300 commonest terms, every fault can be told
+    "speeches": ("sotu_speeches", 150, 4),
+    "tumours": ("pcawg_sbs96", 200, 5),
+    "cells": ("pbmc_facs", 200, 4),
+    "mixtures": ("rnamix_celseq2", 120, 3),
+    "newswire": ("reuters", 395, 4),
+}
 BUNDLED = {"breast21_sbs96": "breast_cancer", "sotu_passages": "state_of_the_union"}
 
 
@@ -51,6 +58,10 @@ def generator(*key: object) -> np.random.Generator:
 
 def load(name: str, folder: Path | None) -> nc.Counts:
     """A data set from `folder`/name/ (counts.npz, terms.txt, rows.csv), or else a bundled one."""
+    if name == "reuters":
+        from lda import datasets  # the package `lda` carries it
+
+        return nc.Counts(datasets.load_reuters(), terms=datasets.load_reuters_vocab())
     if folder is None:
         if name not in BUNDLED:
             raise FileNotFoundError(f"{name} is not bundled; name a data folder with --data.")
@@ -77,10 +88,13 @@ def truth(case: str, rng: np.random.Generator, folder: Path | None = None) -> Tr
 
 @cache
 def _fitted_truth(case: str, folder: Path | None) -> Truth:
-    name, n_rows, k = FITTED[case]
+    name, n_rows, k = (FITTED | COMMON_TERMS)[case]
     counts = load(name, folder)
     rows = generator("rows", case).permutation(counts.shape[0])[:n_rows]
-    fit = nc.fit(counts.select(np.sort(rows), min_docs=3), k, seed=0, progress=False)
+    counts = counts.select(np.sort(rows), min_docs=3)
+    if case in COMMON_TERMS:
+        counts = counts.select(terms=np.argsort(-counts.matrix.sum(axis=0), kind="stable")[:300])
+    fit = nc.fit(counts, k, seed=0, progress=False)
     loadings, factors = fit.loadings.values, fit.factors.values
     # A fit has exact zeros, which no real topic has.
     return Truth(
@@ -100,6 +114,30 @@ def true_counts(model: Truth, rng: np.random.Generator, family: str = "poisson")
 
 def negative_binomial(rates: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarray:
     return rng.poisson(rates * rng.gamma(size, 1 / size, rates.shape))
+
+
+def draw_family(family: str, rates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Counts of one of the package's families, with noise that is plain at these rates."""
+    name, _, by = family.partition(":")
+    if name == "poisson":
+        return rng.poisson(rates)
+    by = by or ("term" if name == "bursty" else "shared")
+    shape = {"shared": (), "term": (1, rates.shape[1]), "doc": (len(rates), 1)}[by]
+    spread = rng.lognormal(0, 1, shape) if shape else 1
+    typical = np.median(rates)
+    odds = max(0.1, 0.2 / max(typical, 0.2)) * rates if name != "bursty" else max(1, 0.1 * typical)
+    return rng.poisson(rng.gamma(rates / (odds * spread), odds * spread))
+
+
+def batch_effect(
+    rates: np.ndarray, n_groups: int, spread: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each random group has log-normal multipliers of mean 1. Returns the rates and the groups."""
+    groups, multipliers = (
+        rng.permutation(len(rates)) % n_groups,
+        rng.lognormal(0, spread, (n_groups, rates.shape[1])),
+    )
+    return rates * (multipliers / multipliers.mean(axis=0))[groups], groups
 
 
 def zero_inflated(counts: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:

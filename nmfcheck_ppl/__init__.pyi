@@ -19,6 +19,7 @@ from .models.bayesian import sample_posterior as sample_posterior
 from .models.bayesian import sample_prior as sample_prior
 from .models.gibbs_kernel import Gibbs as Gibbs
 from .parameters.priors import Prior as Prior
+from .plots.noise_plot import plot_rootogram as plot_rootogram
 from .plots.nulls import plot_bootstrap as plot_bootstrap
 from .plots.nulls import plot_bootstrap_vs_predictive as plot_bootstrap_vs_predictive
 from .plots.nulls import plot_pp as plot_pp

@@ -1,5 +1,7 @@
 """After a rejection: where the misfit is, its cause, and which model to try."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,9 +104,9 @@ def test_select_k(size):
 def test_compare_families_skips_what_cannot_hold_the_data():
     X = families.draw("gamma", cases.generator("test"))
     table = nc.compare_families(X, 3, n_outer=39, seed=0)
-    assert table["note"].str.startswith("skipped").tolist() == [True, True, False, False, False]
+    assert table["note"].str.startswith("skipped").tolist() == [True] * 4 + [False] * 3
     assert table["z"]["gaussian"] > table["z"]["tweedie:1.5"] > 4 > abs(table["z"]["gamma"])
-    assert table["recommended"].equals(table["passes"])
+    assert table.index[table["recommended"]].tolist() == ["gamma"]
     assert table["dispersion"]["gamma"] == pytest.approx(0.1, rel=0.15)
 
 
@@ -167,7 +169,9 @@ def test_the_next_step_keeps_the_fixed_topics():
     counts = nc.datasets.breast_cancer()
     known = nc.fit(counts, 5, seed=0, progress=False).factors
     idata = nc.bootstrap(counts, fixed_factors=known, n_outer=39, seed=0, progress=False)
-    assert 'family="negative_binomial", fixed_factors=...)' in nc.summary(idata)
+    (line,) = re.findall("Try: (.*)", nc.summary(idata))
+    again = eval(line, {"nc": nc, "X": counts, "idata": idata})["fit"]
+    assert again.attrs["n_fixed"] == 5 and again["factors"].equals(known)
 
 
 def test_too_few_blocks_give_no_verdict():

@@ -13,7 +13,7 @@ import pytest
 import nmfcheck_ppl as nc
 from nmfcheck_ppl.cli import main
 from nmfcheck_ppl.cli.flags import READING, Flags, parse
-from nmfcheck_ppl.runtime.spelling import Call, Spelling, option
+from nmfcheck_ppl.runtime.spelling import Call, Code, Spelling, option
 
 QUICK = "--n-outer 39 --no-posterior --seed 0"
 TERMS = [f"t{i}" for i in range(10)]
@@ -147,14 +147,17 @@ def test_select_k_says_when_the_grid_is_too_short(run):
 
 
 def test_demo_checks_the_corpus_and_writes_nothing_unasked(run, table, monkeypatch):
-    small = nc.bootstrap(table, 2, n_outer=39, seed=0, progress=False)
+    corpus = nc.datasets.state_of_the_union(40)
+    small = nc.bootstrap(corpus, 2, n_outer=39, seed=0, progress=False)
 
     def check(counts, k, group_by, block, **_):
         assert {group_by, block} <= set(counts.metadata)
         return small
 
     monkeypatch.setattr(nc, "check", check)
-    assert "The model is rejected" in run("demo").out and files() == ["counts.csv"]
+    monkeypatch.setattr(nc.datasets, "state_of_the_union", lambda _: corpus)
+    text = run("demo").out
+    assert "The model is rejected" in text and "Conclusion: " in text and files() == ["counts.csv"]
 
 
 @pytest.mark.parametrize(
@@ -272,11 +275,12 @@ def test_options_are_spelled_for_each_interface(name, value, python, shell):
         (
             Call("bootstrap", 2, {"family": "negative_binomial:term"}),
             'nc.bootstrap(X, 2, family="negative_binomial:term")',
-            "check f.csv -k 2 --sep ';' --family negative_binomial:term --fixed-factors t.csv",
+            "check f.csv -k 2 --sep ';' --family negative_binomial:term --fixed-factors t.csv"
+            " --no-posterior",
         ),
         (
-            Call("check", 3, {"fixed_factors": ...}),
-            "nc.check(X, 3, fixed_factors=...)",
+            Call("check", 3, {"fixed_factors": Code("known")}),
+            "nc.check(X, 3, fixed_factors=known)",
             "check f.csv -k 3 --sep ';' --fixed-factors t.csv",
         ),
         (Call("bootstrap", 2, {"family": ...}), "nc.bootstrap(X, 2, family=...)", None),

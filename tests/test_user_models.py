@@ -194,7 +194,9 @@ def test_a_model_with_topics_gets_every_check_and_the_counts_labels(tmp_path):
     assert groups["mode"].indexes["samples"].equals(counts.docs)
     assert groups["predictive"]["z"].sel(statistic="held_out_dispersion") > 4
     text = nc.summary(loaded)
-    assert "All 3 topics" in text and "too few topics" in text and "one more topic" in text
+    assert (
+        "All 3 topics" in text and "too few topics" in text and "give your model 4 topics" in text
+    )
     assert nc.mimno_blei(counts, loaded, seed=0)["mimno_blei"]["mi"].equals(
         groups["mimno_blei"]["mi"]
     )

@@ -102,7 +102,7 @@ def test_free_topics_are_counted_beside_fixed_ones(n_true):
 def test_the_iterative_singular_values_equal_a_dense_decomposition(seed, is_noise):
     fitted = prepare(toys.counts(150, 160, seed=seed), 2, seed=0, progress=False).prediction
     loadings, factors = fitted.estimates.loadings[0], fitted.estimates.factors[0]
-    by_row, by_column = spare_topics._scales(fitted.counts, fitted)
+    by_row, by_column = spare_topics._scales(*spare_topics._unadjusted(fitted.counts, fitted))
     dense = fitted.counts.view().toarray() - is_noise * loadings @ factors.T
     dense, given = by_row[:, None] * dense * by_column, by_column * factors[:, 0]
     dense -= np.outer(dense @ given, given) / (given @ given)
@@ -116,7 +116,7 @@ def test_the_iterative_singular_values_equal_a_dense_decomposition(seed, is_nois
 def test_too_few_replicates_give_no_verdict_anywhere(options):
     X, options = OVERDISPERSED, options | {"seed": 0}
     text = nc.summary(nc.check(X, 3, chains=1, draws=20, warmup=20, **options))
-    assert "No verdict" in text and "Likely cause" not in text
+    assert "No verdict" in text and "rejected" not in text
     families = nc.compare_families(X, 3, families=["poisson"], **options)
     assert families["z"].item() > 50 and not families[["passes", "recommended"]].any(axis=None)
     groups = nc.check_groups(X, 3, by=np.arange(60) % 2, n_repeats=1, **options)
@@ -170,15 +170,15 @@ def test_a_topic_that_removes_nothing_is_not_the_cause():
 def test_wild_cells_everywhere_are_not_blamed_on_a_few_documents():
     counts = user_models.draw("negative_binomial", "wild cells", np.random.default_rng(0))
     idata = nc.bootstrap(counts, 3, family="negative_binomial", n_outer=39, seed=0)
-    assert diagnose(groups_of(idata), 0.05)[0].name == "wrong shape of noise"
+    assert "is rejected" in nc.summary(idata) and "a few bad" not in nc.summary(idata)
 
 
 def test_dispersions_by_term_are_advised_where_they_are_the_truth():
     counts = nc.datasets.state_of_the_union(300).select(min_docs=5)
     X = nc.fit(counts, 3, family="negative_binomial:term", seed=0).simulate(seed=0)
     idata = nc.bootstrap(X, 3, family="negative_binomial", n_outer=39, seed=0)
-    (step,) = diagnose(groups_of(idata), 0.05)[0].next_step
-    assert step.options == {"family": "negative_binomial:term"}
+    step, _ = diagnose(groups_of(idata), 0.05)[0].next_step
+    assert step.options["family"] == "negative_binomial:term"
 
 
 def test_many_small_groups_are_tested_with_power():

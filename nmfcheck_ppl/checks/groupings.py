@@ -19,23 +19,25 @@ class Grouping(NamedTuple):
     units: np.ndarray  # of each document
     labels: np.ndarray  # of each unit: its place in `groups`
     strata: np.ndarray  # of each unit, in ascending order
+    columns: dict[str, pd.Series]  # the `groups`, and any `blocks`, of all the documents
 
     @classmethod
     def of(cls, counts: Counts, by: Any, block: Any, docs: Any = slice(None)) -> "Grouping":
         """The grouping of the chosen documents. With no blocks, each document is its own."""
-        column = counts.grouping(by)[docs]
+        given = {"groups": by} if block is None else {"groups": by, "blocks": block}
+        columns = {name: counts.grouping(labels) for name, labels in given.items()}
+        column = columns["groups"][docs]
         codes, groups = pd.factorize(column, sort=True)
         if len(groups) < 2:
             raise ValueError(f"The grouping {column.name!r} has only one group.")
-        blocks = None if block is None else counts.grouping(block)[docs]
+        blocks = None if block is None else columns["blocks"][docs]
         block_codes = np.arange(len(codes)) if blocks is None else pd.factorize(blocks)[0]
         (of_block, of_group), units = np.unique([block_codes, codes], axis=1, return_inverse=True)
         # Where most blocks span groups, as paired samples do, labels stay within their block.
         is_paired = np.mean(np.bincount(of_block) > 1) >= 0.5
         block_name = None if blocks is None else blocks.name
-        return cls(
-            column.name, block_name, groups, units, of_group.astype(np.int32), of_block * is_paired
-        )
+        labels, strata = of_group.astype(np.int32), of_block * is_paired
+        return cls(column.name, block_name, groups, units, labels, strata, columns)
 
     def shuffled(self, rng: np.random.Generator) -> np.ndarray:
         return self.labels[np.lexsort([rng.random(len(self.strata)), self.strata])]

@@ -8,11 +8,13 @@ import xarray as xr
 from scipy.stats import false_discovery_control
 
 from ..data.labels import as_column, show, show_some
-from ..results.inference_data import InferenceData, group
+from ..results.inference_data import Groups, InferenceData, group
 from ..results.netcdf import metadata_of
 from ..runtime.arguments import proportion
 
 _MADE_BY = "bootstrap() or check()"
+_FEWEST_NEIGHBOURS = 60
+_Z_OFFSET, _FAR = 4, 3.5  # the second in robust standard deviations
 
 
 def misfit(idata: InferenceData, by: Any = "term", *, alpha: float = 0.05) -> pd.DataFrame:
@@ -32,8 +34,10 @@ def misfit(idata: InferenceData, by: Any = "term", *, alpha: float = 0.05) -> pd
     pandas.DataFrame
         ``share`` of the excess variance; ``effect``, the squared coefficient of variation of the
         item's unexplained noise, which does not grow with its length or frequency; its ``total``
-        count; ``z``, a one-sided ``p_value``, a ``q_value``, and ``flagged``. Under
-        `fixed_factors`, a document's test asks whether those topics explain it.
+        count; ``z``, a one-sided ``p_value``, a ``q_value``, and ``flagged``. Where the model
+        fails everywhere, nearly every item is flagged, and ``stands_out`` marks those that are far
+        worse than others of their size. Under `fixed_factors`, a document's test asks whether those
+        topics explain it.
 
     Examples
     --------
@@ -42,18 +46,42 @@ def misfit(idata: InferenceData, by: Any = "term", *, alpha: float = 0.05) -> pd
     """
     alpha = proportion(alpha, "alpha")
     items, documents = group(idata, "misfit", _MADE_BY), group(idata, "documents", _MADE_BY)
+    terms = group(idata, "terms", _MADE_BY)
+    table = misfit_table({"misfit": items, "documents": documents, "terms": terms}, by, alpha)
+    return table[["share", "effect", "total", "z", "p_value", "q_value", "flagged", "stands_out"]]
+
+
+def misfit_table(groups: Groups, by: Any, alpha: float) -> pd.DataFrame:
+    items, documents = groups["misfit"], groups["documents"]
     if isinstance(by, str) and by in ("doc", "term"):
         columns = ("excess", "size", "z", "p_value", "q_value")
         table = pd.DataFrame({name: items[f"{by}_{name}"].to_series() for name in columns})
-        table["total"] = (documents if by == "doc" else group(idata, "terms", _MADE_BY))["total"]
+        table["total"] = (documents if by == "doc" else groups["terms"])["total"]
     else:
         table = _by_group(items, documents, by)
     surplus = table["excess"].clip(lower=0)
     table["share"] = surplus / max(surplus.sum(), 1e-300)
     table["effect"] = table["excess"] / table["size"].where(table["size"] > 0)
     table["flagged"] = table["q_value"] <= alpha
-    shown = ["share", "effect", "total", "z", "p_value", "q_value", "flagged"]
-    return table.sort_values("excess", ascending=False, kind="stable")[shown]
+    table["stands_out"] = table["flagged"] & _is_far_out(table.dropna()).reindex(
+        table.index, fill_value=False
+    )
+    return table.sort_values("excess", ascending=False, kind="stable")
+
+
+def _is_far_out(table: pd.DataFrame) -> pd.Series:
+    """Whether an item's z and its effect are both far above those of items of like total."""
+    table = table.sort_values("total", kind="stable")
+
+    def typical(values: pd.Series, share: float) -> pd.Series:
+        width = max(_FEWEST_NEIGHBOURS, len(table) // 10)
+        return values.rolling(width, center=True, min_periods=1).quantile(share)
+
+    # Noise adds to a small z, and items differ by factors in a large one.
+    level = np.log(_Z_OFFSET + table["z"].clip(lower=-2))
+    above = level - typical(level, 0.5)
+    spread = (typical(above, 0.75) / 0.6745).clip(lower=1 / _Z_OFFSET / 1.25)
+    return (above > _FAR * spread) & (table["effect"] > 2 * typical(table["effect"], 0.5))
 
 
 def _by_group(items: xr.Dataset, documents: xr.Dataset, by: Any) -> pd.DataFrame:

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from ..data.counts import Counts
-from ..families.family import Family
+from ..families.family import Family, as_family
+from ..fits.fitting import AUTO, best_family
 from ..models.choice import ModelChoice
 from ..models.model import Model
 from ..parameters.trimmed import Trimmed
@@ -49,6 +50,13 @@ class Series:
         settings.checkpoint.claim(data=data, tol=choice.tol, prior=repr(choice.prior))
         return cls(settings, choice, options["statistics"])
 
+    def family(self, counts: Counts, k: int, asked: str | Family) -> Family:
+        """One for the whole series, also if it was asked to be chosen."""
+        if asked != AUTO:
+            return as_family(asked)
+        model = {"fixed_factors": self.choice.fixed_factors, "adjust_for": self.choice.adjust_for}
+        return best_family(counts, k, seed=self.settings.seed, progress=False, **model)
+
     def fitted(self, counts: Counts, k: int, family: Family, seed: int) -> Model:
         return replace(self.choice, k=k, family=family).fitted(counts, seed, self.settings.progress)
 
@@ -58,7 +66,7 @@ class Series:
         part.claim(**model.topics.request)
         if "result" not in part.settings:
             settings = replace(self.settings, checkpoint=part, seed=seed)
-            test = examine(model, settings, self.statistics)[1]["bootstrap"]
+            test = examine(model, settings, self.statistics, explain=False)[1]["bootstrap"]
             first = test.isel(statistic=0)
             row = {name: first[name].item() for name in ("statistic", "z", "p_value")}
             row |= {name: float(test.get(name, np.nan)) for name in ("effect", "supported_topics")}

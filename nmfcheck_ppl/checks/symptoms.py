@@ -1,72 +1,60 @@
 """Signs in the residuals that tell the causes of a misfit apart: the `symptoms` group."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy import optimize
 
-from ..families.negative_binomial import NegativeBinomial
+from ..families.gamma_poisson import negative_binomial_log_prob
 from ..fits.fitted_topics import FittedTopics
-from ..fits.prediction import FactorPrediction, Prediction
+from ..fits.held_out import is_copy
+from ..fits.prediction import Prediction
 from ..models.model import Model
-from ..parameters.estimates import Estimates
 from ..results.netcdf import attributes
 from ..runtime.seeds import stream
-from ..solver.estimator import Estimator
-from ..solver.search import converge
 
 _MOST_DOCS, _MOST_TERMS = 2000, 500  # the dense corner that is examined
-_MOST_CELLS = 30_000
+_MOST_CELLS = 8000
 _N_BINS = 20
 _N_SPLITS = 4
-_TOL = 0.1
 CLEAR_Z = 4  # these z are rough, so a sign counts only when it is plain
 
 
-def symptoms(model: Model, topics: FittedTopics | None, seed: int, *, diagnose: bool) -> xr.Dataset:
-    """Mean against variance; with `diagnose`, also missing structure and excess zeros."""
-    whole, rng = (topics or model).prediction, stream(seed, "symptoms")
-    # Random documents by the most frequent terms, where the information is.
-    rows = np.sort(rng.permutation(whole.counts.shape[1])[:_MOST_DOCS])
-    columns = np.argsort(-whole.counts.column_totals[0], kind="stable")[:_MOST_TERMS]
-    corner: Any = whole.select(rows, columns)
-    variables: dict[str, object] = dict(_mean_variance(*_dense(corner)))
-    if not diagnose:
-        return xr.Dataset(variables, attrs=attributes())
-    if topics:
-        # A Poisson fit bends towards outliers, which leaves false patterns in the other cells.
-        family = corner.family if corner.family.dispersion_by else NegativeBinomial()
-        estimator = Estimator(family, None, topics.fit.n_fixed, _TOL, "numba")
-        refit = partial(converge, estimator, corner.counts)
-        corner = FactorPrediction(corner.counts, refit(corner.estimates).estimates, family)
-    counts, rates, variances = _dense(corner)
-    residuals = (counts - rates) / np.sqrt(variances + 0.01 * np.median(variances))
-    variables["structure_z"] = structure_z = _structure(residuals, rng)
-    if topics and structure_z > CLEAR_Z:
-        left = refit(_one_more_topic(corner.estimates, rng)).estimates.mean_dispersions
-        variables["next_topic_share"] = 1 - (left / corner.estimates.mean_dispersions).item()
-    if model.data.counts.support == "counts" and not model.explains_zeros:
-        variables["zero_inflation"], variables["zero_inflation_z"] = _zeros(counts, rates, rng)
+def symptoms(
+    model: Model, topics: FittedTopics | None, best: Prediction | None, seed: int, *, diagnose: bool
+) -> xr.Dataset:
+    """Mean against variance, and copied documents; with `diagnose`, also patterns and zeros.
+
+    Those two are what is left under the `best` model that was tried, if any was.
+    """
+    rng = stream(seed, "symptoms")
+    own = _dense((topics or model).prediction, rng)
+    variables: dict[str, Any] = dict(_mean_variance(*own))
+    variables["copies"] = n_copies = int(is_copy(model.data.batch).sum())
+    if n_copies:  # short documents may be alike by chance
+        replicator = model.replicator
+        replicate = replicator.refit(
+            replicator.simulate([rng], start := replicator.estimate(1)), start
+        )
+        variables["chance_copies"] = int(is_copy(replicate.prediction.counts).sum())
+    if diagnose:
+        counts, rates, variances = _dense(best, rng) if best else own
+        residuals = (counts - rates) / np.sqrt(variances + 0.01 * np.median(variances))
+        variables["structure_z"] = _structure(residuals, rng)
+    if diagnose and model.data.counts.support == "counts" and not model.explains_zeros:
+        variables |= _zeros(counts, rates, variances, rng)
     return xr.Dataset(variables, attrs=attributes())
 
 
-def _dense(corner: Prediction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The counts, rates and variances."""
+def _dense(whole: Prediction, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """The counts, rates and variances of random documents by the commonest terms."""
+    rows = np.sort(rng.permutation(whole.counts.shape[1])[:_MOST_DOCS])
+    columns = np.argsort(-whole.counts.column_totals[0], kind="stable")[:_MOST_TERMS]
+    corner = whole.select(rows, columns)
     blocks = [(b.counts, b.rates, corner.variances(b)) for b in corner.all_cells()]
     counts, rates, variances = (np.vstack(parts) for parts in zip(*blocks, strict=True))
     return counts, np.maximum(rates, 1e-100), np.maximum(variances, 1e-200)
-
-
-def _one_more_topic(estimates: Estimates, rng: np.random.Generator) -> Estimates:
-    def widened(values: np.ndarray) -> np.ndarray:
-        means = values.mean(axis=2, keepdims=True)
-        return np.dstack([values + 0.1 * means, means * rng.standard_exponential(means.shape)])
-
-    return estimates._replace(
-        loadings=widened(estimates.loadings), factors=widened(estimates.factors)
-    )
 
 
 def _mean_variance(
@@ -124,30 +112,38 @@ def _leading_direction(matrix: np.ndarray, rng: np.random.Generator) -> np.ndarr
     return direction
 
 
-def _zeros(counts: np.ndarray, rates: np.ndarray, rng: np.random.Generator) -> tuple[float, float]:
-    """The share of cells lost to zero that overdispersion cannot explain, and its z.
+def _zeros(
+    counts: np.ndarray, rates: np.ndarray, variances: np.ndarray, rng: np.random.Generator
+) -> dict[str, float]:
+    """The share of cells lost to zero that wider noise cannot explain, its z, and its gain a cell.
 
-    A likelihood ratio of the zero-inflated negative binomial to the plain one, at the fitted means.
+    A likelihood ratio of zero-inflated noise to plain noise, each as wide as suits it best.
     """
-    cells = np.flatnonzero(rates >= 1)
-    cells = rng.permutation(cells)[:_MOST_CELLS]
-    x, means = counts.ravel()[cells], rates.ravel()[cells]
+    lowest = max(1, np.quantile(rates, max(1 - 4 * _MOST_CELLS / rates.size, 0)))
+    cells = rng.permutation(np.flatnonzero(rates >= lowest))[:_MOST_CELLS]
+    x, means, variances = (values.ravel()[cells] for values in (counts, rates, variances))
     if not (x == 0).any():
-        return 0.0, 0.0
+        return {}
+    odds = np.maximum(variances / means - 1, 0.01 * means)
 
     def loss(point: np.ndarray) -> float:
-        log_dispersion, lost = point
-        kept = NegativeBinomial().log_prob(x, means / (1 - lost), np.exp(log_dispersion))
+        log_width, lost = point
+        kept = negative_binomial_log_prob(x, means / (1 - lost), odds * np.exp(log_width))
         kept += np.log1p(-lost)
         return -float(np.where(x == 0, np.logaddexp(kept, np.log(lost + 1e-300)), kept).mean())
 
-    bounds = [(-10, 4), (0, 0.95)]
-    plain = optimize.minimize_scalar(lambda value: loss(np.array([value, 0])), bounds=bounds[0])
-    inflated = optimize.minimize(
-        loss,
-        [max(plain.x - 1, -9), 0.05],
-        method="Nelder-Mead",
-        bounds=bounds,
-        options={"xatol": 0.01},
+    bounds = [(-8, 7), (0, 0.95)]
+    plain = optimize.minimize_scalar(
+        lambda value: loss(np.array([value, 0])), bounds=bounds[0], options={"xatol": 0.02}
     )
-    return float(inflated.x[1]), float(np.sqrt(2 * len(x) * max(plain.fun - inflated.fun, 0)))
+    simplex = np.clip([[plain.x, 0], [plain.x - 1, 0.05], [plain.x - 0.5, 0.2]], -8, None)
+    options = {"xatol": 0.03, "fatol": 1e-3, "initial_simplex": simplex}
+    inflated = optimize.minimize(
+        loss, simplex[0], method="Nelder-Mead", bounds=bounds, options=options
+    )
+    gain = max(plain.fun - inflated.fun, 0)
+    return {
+        "zero_inflation": inflated.x[1],
+        "zero_inflation_z": np.sqrt(2 * len(x) * gain),
+        "zero_inflation_gain": gain,
+    }

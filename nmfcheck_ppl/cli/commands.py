@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import nmfcheck_ppl as nc  # its names load on first use, so a command imports only what it needs
 
+from ..advice.causes import diagnose
+from ..checks.decision import USUAL_LEVEL
 from ..data.counts import Counts
 from ..fits.fit import Fit, topic_table
 from ..fits.fitting import family_of
@@ -17,7 +19,7 @@ from ..reporting.verdict import verdict
 from ..results.inference_data import InferenceData, groups_of
 from ..runtime.checkpoint import Checkpoint
 from ..runtime.files import atomic_path
-from ..runtime.spelling import spelled
+from ..runtime.spelling import Call, Spelling, spelled
 from .flags import BOOTSTRAP, CHECKS, READING, Flags
 from .outputs import RESULT, Written, as_json, check_folder, check_output, output_paths, write_files
 
@@ -41,8 +43,15 @@ def run_command(args: Namespace) -> None:
 
 def _demo(args: Namespace) -> Output:
     counts = _announce(nc.datasets.state_of_the_union(600), args)
-    idata = nc.check(counts, 5, group_by="era", block="speech", seed=0, progress=not args.quiet)
-    return _conclude(idata, args)
+    options: dict[str, Any] = {"seed": 0, "progress": not args.quiet}
+    idata = nc.check(counts, 5, group_by="era", block="speech", **options)
+    text, facts, written = _conclude(idata, args)
+    # The advice is followed to its end. The files are those of the first, whole check.
+    while step := next((c for c in diagnose(groups_of(idata), USUAL_LEVEL) if c.is_tried), None):
+        call = cast(Call, step.next_step[0])
+        idata = getattr(nc, call.function)(counts, call.k, **call.options, **options)
+        text += f"\n\n>>> {Spelling().call(call)}\n\n{nc.summary(idata)}"
+    return text, facts | {"conclusion": verdict(idata).conclusion}, written
 
 
 def _check(args: Namespace) -> Output:
@@ -52,6 +61,7 @@ def _check(args: Namespace) -> Output:
     with _cluster(args.scheduler) as executor:
         idata = nc.check(
             counts, args.k, fit=saved, family=args.family, fixed_factors=fixed,
+            adjust_for=args.adjust_for,
             posterior=not args.no_posterior, executor=executor, seed=args.seed,
             progress=not args.quiet, **_given(args, BOOTSTRAP, CHECKS),
         )  # fmt: skip
@@ -62,6 +72,7 @@ def _fit(args: Namespace) -> Output:
     counts = _announce(counts_of(args), args)
     found = nc.fit(
         counts, args.k, family=args.family, fixed_factors=fixed_factors_of(args),
+        adjust_for=args.adjust_for,
         n_starts=args.n_starts, seed=args.seed, progress=not args.quiet,
     )  # fmt: skip
     found.record["orientation"] = counts.orientation
@@ -85,7 +96,8 @@ def _select_k(args: Namespace) -> Output:
     with _cluster(args.scheduler) as executor:
         table = nc.select_k(
             counts, args.ks, test=not args.no_test, executor=executor, seed=seed,
-            progress=not args.quiet, **_given(args, ["family", "checkpoint"], BOOTSTRAP),
+            progress=not args.quiet,
+            **_given(args, ["family", "adjust_for", "checkpoint"], BOOTSTRAP),
         )  # fmt: skip
 
     def save(path: Path) -> None:

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
-from ..runtime.spelling import Call, Spelling
+from ..runtime.spelling import Call, Code, Spelling
 
 Options = dict[str, dict[str, Any]]
 _LONGEST_RANGE = 10_000  # of k: a longer one is a slip, and listing it could fill the memory
 _COMMAND_OF = {"check": "check", "bootstrap": "check", "select_k": "select-k"}
+# The switch that sets an argument to False, and the function that has no such step at all.
+_SKIPS = {"--no-posterior": ("posterior", "bootstrap"), "--no-test": ("test", None)}
 
 
 def _value(metavar: str, text: str, kind: Any = str) -> dict[str, Any]:
@@ -63,8 +65,10 @@ READING: Options = {
 _FAMILY: Options = {
     "family": _value(
         "NAME",
-        "poisson (the default), multinomial, negative_binomial, gaussian, gamma or tweedie:POWER",
+        "poisson (the default), auto, multinomial, bursty, negative_binomial, "
+        "negative_binomial:term, gaussian, gamma or tweedie:POWER",
     ),
+    "adjust_for": _value("COLUMN", "batches or other groups, which get a multiplier for each term"),
 }
 _MODEL: Options = {
     "k": _value("K", "the number of topics, fixed ones included", int),
@@ -166,14 +170,16 @@ class Flags(Spelling):
     def call(self, call: Call) -> str:
         """The command that makes the same call on the same file."""
         command, given = _COMMAND_OF.get(call.function), vars(self.args)
-        kept = [*READING, "family", *BOOTSTRAP, "seed"]
+        kept = [*READING, "family", "adjust_for", *BOOTSTRAP, "seed"]
         if command == "check":
             kept += ["fixed_factors", *(name for name in CHECKS if name != "checkpoint")]
-        unknown = [n for n, v in call.options.items() if v is ... and given.get(n) is None]
+        own = {n: v for n, v in call.options.items() if v is not ... and not isinstance(v, Code)}
+        unknown = [name for name in call.options if name not in own and given.get(name) is None]
         if self.args.command != "check" or command is None or call.k == "k" or unknown:
             return super().call(call)
         options = {"k": ",".join(map(str, call.k)) if command == "select-k" else call.k}
-        options |= {name: given[name] for name in kept}
-        options |= {name: value for name, value in call.options.items() if value is not ...}
+        options |= {name: given[name] for name in kept} | own
+        skips = [not options.pop(name, call.function != by) for name, by in _SKIPS.values()]
         words = [w for name, v in options.items() if v is not None for w in (flag(name), str(v))]
+        words += [switch for switch, is_on in zip(_SKIPS, skips, strict=True) if is_on]
         return shlex.join(["nmfcheck", command, str(self.args.file), *words])

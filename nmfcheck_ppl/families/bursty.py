@@ -16,6 +16,7 @@ from ..kernels.cell_terms import BURSTY, POISSON
 from ..kernels.residuals import burst_scores
 from ..parameters.empty_cells import empty_sums
 from ..parameters.estimates import Estimates, Folds
+from .family import Freedom
 from .gamma_poisson import GammaPoisson
 from .leverage import absorbed
 from .poisson import Poisson
@@ -56,7 +57,7 @@ class Bursty(GammaPoisson):
         )
 
     def own_dispersions(
-        self, counts: CountBatch, estimates: Estimates, n_fixed: int, folds: Folds | None
+        self, counts: CountBatch, estimates: Estimates, freedom: Freedom, folds: Folds | None
     ) -> tuple[np.ndarray, Noise]:
         odds, nonzeros = self.present_dispersions(estimates), counts.column_nonzeros
         sums = burst_scores(*counts.arrays, estimates.stored_rates(counts), odds)
@@ -70,7 +71,7 @@ class Bursty(GammaPoisson):
         of_rows = np.zeros(counts.shape[:2]) + np.average(
             hidden, axis=1, weights=nonzeros + 1e-9, keepdims=True
         )
-        lost = absorbed(estimates, n_fixed, [of_rows, hidden], hidden * nonzeros, 1)
+        lost = absorbed(freedom, [of_rows, hidden], hidden * nonzeros, 1)
         share = np.minimum(lost / ((1 + odds) * information), 0.95)
 
         def noise(mean: np.ndarray) -> np.ndarray:

@@ -14,6 +14,8 @@ from ..kernels.residuals import stored_losses
 from ..parameters.empty_cells import empty_sums
 from ..parameters.estimates import By, Cells, Estimates, Folds
 
+Freedom = tuple[np.ndarray, np.ndarray]  # the parameters that each row, and each column, has fitted
+
 _CLASSES: list[type["Family"]] = []
 
 
@@ -138,10 +140,10 @@ class Family:
         return tol * np.sqrt(nonzeros / 2), np.zeros(len(nonzeros))
 
     def estimate_dispersions(
-        self, counts: CountBatch, estimates: Estimates, n_fixed: int, folds: Folds | None
+        self, counts: CountBatch, estimates: Estimates, freedom: Freedom, folds: Folds | None
     ) -> Estimates:
         """One step from the present dispersions. Cells that `folds` holds out are ignored."""
-        return estimates
+        raise NotImplementedError
 
     # The posterior. Dispersions are arrays of (1, 1), (doc, 1) or (1, term).
 

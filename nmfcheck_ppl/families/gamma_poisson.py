@@ -13,7 +13,7 @@ from ..kernels.bursts import log_gains
 from ..parameters.empty_cells import empty_sums
 from ..parameters.estimates import By, Estimates, Folds
 from ..runtime.arguments import one_of
-from .family import Family, special_functions
+from .family import Family, Freedom, special_functions
 from .shrinkage import Noise, pooled, shrunk
 
 # The dispersion's prior is log-normal. One for each term or document varies around a level that
@@ -58,7 +58,7 @@ class GammaPoisson(Family):
         raise NotImplementedError
 
     def own_dispersions(
-        self, counts: CountBatch, estimates: Estimates, n_fixed: int, folds: Folds | None
+        self, counts: CountBatch, estimates: Estimates, freedom: Freedom, folds: Folds | None
     ) -> tuple[np.ndarray, Noise]:
         """One scoring step for each document, or else each term, on its counts alone."""
         raise NotImplementedError
@@ -90,9 +90,9 @@ class GammaPoisson(Family):
     # Fitting.
 
     def estimate_dispersions(
-        self, counts: CountBatch, estimates: Estimates, n_fixed: int, folds: Folds | None
+        self, counts: CountBatch, estimates: Estimates, freedom: Freedom, folds: Folds | None
     ) -> Estimates:
-        own, noise = self.own_dispersions(counts, estimates, n_fixed, folds)
+        own, noise = self.own_dispersions(counts, estimates, freedom, folds)
         present, least = self.present_dispersions(estimates), self.least_dispersion
         if self.by == "shared":
             values = pooled(own, noise, present, least)

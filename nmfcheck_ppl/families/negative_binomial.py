@@ -11,6 +11,7 @@ from ..kernels.bursts import total_lengths
 from ..kernels.cell_terms import NEGATIVE_BINOMIAL
 from ..kernels.gamma import standard_gammas
 from ..parameters.estimates import By, Cells, Estimates, Folds
+from .family import Freedom
 from .gamma_poisson import GammaPoisson
 from .leverage import residual_sums
 from .poisson import Poisson
@@ -78,11 +79,11 @@ class NegativeBinomial(GammaPoisson):
                 yield Cells(member, *block[1:3], np.zeros(1), rates, 1 / np.expm1(bursts))
 
     def own_dispersions(
-        self, counts: CountBatch, estimates: Estimates, n_fixed: int, folds: Folds | None
+        self, counts: CountBatch, estimates: Estimates, freedom: Freedom, folds: Folds | None
     ) -> tuple[np.ndarray, Noise]:
         cells, axis = self.covering_cells(counts, estimates, folds), int(self.by != "doc")
         (weights, squares, pearsons), absorbed = residual_sums(
-            _weigh, cells, estimates, n_fixed, axis
+            _weigh, cells, estimates, freedom, axis
         )
         weights, present = np.maximum(weights, 1e-100), self.present_dispersions(estimates)
         typical, information = squares / weights, squares * (1 - absorbed / weights) + 1e-100

@@ -40,6 +40,8 @@ def shrunk(
         weights = ((relative.min(axis=1, keepdims=True) + spread) / (relative + spread)) ** 2
         surplus = (own / means - 1) ** 2 - relative
         spread = np.maximum(np.average(surplus, axis=1, weights=weights, keepdims=True), 0)
+    # A few huge dispersions make a wide spread, which is no reason to believe in tiny ones.
+    spread = np.where(own < means, np.minimum(spread, 1), spread)
     kept = spread / (spread + relative)
     return np.clip(means + kept * (own - means), _LOWEST_SHARE * means, LARGEST)
 

@@ -12,7 +12,7 @@ from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import COMPOUND_POISSON, GAMMA, GAUSSIAN
 from ..parameters.estimates import Estimates, Folds
 from ..runtime.spelling import option
-from .family import Family
+from .family import Family, Freedom
 from .leverage import residual_sums
 
 
@@ -108,10 +108,10 @@ class Tweedie(Family):
         return 1e-13 * size, tol * np.sqrt(2 / nonzeros)
 
     def estimate_dispersions(
-        self, counts: CountBatch, estimates: Estimates, n_fixed: int, folds: Folds | None
+        self, counts: CountBatch, estimates: Estimates, freedom: Freedom, folds: Folds | None
     ) -> Estimates:
         cells = self.covering_cells(counts, estimates, folds)
-        sums, absorbed = residual_sums(self._weigh, cells, estimates, n_fixed, 0)
+        sums, absorbed = residual_sums(self._weigh, cells, estimates, freedom, 0)
         (weight, _, pearson), leverage = sums.sum(axis=2), absorbed.sum(axis=1)
         shared = np.maximum(estimates.mean_dispersions * pearson / (weight - leverage), 1e-300)
         return estimates._replace(row_dispersions=np.repeat(shared[:, None], counts.shape[1], 1))

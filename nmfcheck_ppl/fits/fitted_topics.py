@@ -1,5 +1,6 @@
 """The counts beside their topics, fitted as well as a check needs."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -19,7 +20,7 @@ from ..solver.search import default_n_starts
 from . import fitting
 from .adjusting import are_same_groups
 from .fit import Fit
-from .fitting import Backend, choose_backend, family_of, groups_to_adjust
+from .fitting import AUTO, Backend, best_family, choose_backend, family_of, groups_to_adjust
 from .foreign import to_simplex
 from .prediction import FactorPrediction
 
@@ -52,11 +53,13 @@ class FittedTopics:
     def with_k(self, k: int, seed: int) -> "FittedTopics":
         """The same model with another number of topics."""
         fit = self.fit
-        return prepare(
-            self.data.counts, k, family=fit.family, prior=fit.prior, seed=seed, progress=False,
-            fixed_factors=fit.factors[:, : fit.n_fixed] if fit.n_fixed else None,
-            adjust_for=fit.groups,
-        )  # fmt: skip
+        with warnings.catch_warnings():  # a caution about this fit is none about the user's
+            warnings.filterwarnings("ignore", "The groups of")
+            return prepare(
+                self.data.counts, k, family=fit.family, prior=fit.prior, seed=seed, progress=False,
+                fixed_factors=fit.factors[:, : fit.n_fixed] if fit.n_fixed else None,
+                adjust_for=fit.groups,
+            )  # fmt: skip
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -100,8 +103,14 @@ def prepare(
     progress: bool,
 ) -> FittedTopics:
     """Fit the counts, or bring a supplied fit to the optimum that a check needs."""
-    family = family_of(family, fit)
-    counts = as_counts(X, support=family.support)
+    counts = as_counts(X, support=family_of(family, fit).support)
+    if family == AUTO and fit is not None:
+        known = fit.factors[:, : fit.n_fixed] if fit.n_fixed else None
+        family = best_family(
+            counts, k, init=fit, fixed_factors=known if fixed_factors is None else fixed_factors,
+            adjust_for=adjust_for, seed=seed, progress=progress,
+        )  # fmt: skip
+    family = family if fit is None else family_of(family, fit)
     options: dict[str, Any] = {
         "family": family,
         "adjust_for": adjust_for,
@@ -113,7 +122,9 @@ def prepare(
         fit = fitting.fit(counts, k, prior=prior, fixed_factors=fixed_factors, **options)
         return FittedTopics.of(counts, fit)
     supplied = fit.estimates().fingerprint
-    options["adjust_for"] = groups = groups_to_adjust(counts, adjust_for, fit, family, fit.k)
+    options["adjust_for"] = groups = groups_to_adjust(
+        counts, adjust_for, fit, family_of(family, fit), fit.k
+    )
     is_as_asked = fixed_factors is None and prior in (None, fit.prior) and k in (None, fit.k)
     if is_as_asked and (groups is None or are_same_groups(groups, fit.groups)):
         topics = FittedTopics.of(counts, fit, supplied)

@@ -17,6 +17,7 @@ from ..families.family import Family, as_family
 from ..parameters.estimates import Estimates
 from ..parameters.priors import Prior
 from ..parameters.trimmed import Trimmed
+from ..results.left_out import Lacking
 from ..runtime.arguments import one_of, proportion, whole_number
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import as_seed, stream
@@ -28,13 +29,16 @@ from .adjusting import are_same_groups, confounding, group_codes, read_groups
 from .alignment import match, warn_if_by_position
 from .fit import Fit
 from .foreign import as_table
+from .held_out import COUNT_FAMILIES, Sample, simplest_of_the_best
 
+AUTO = "auto"
 MAX_K = 500
 MAX_PARAMETERS = 500_000_000
 MAX_VISITED_CELLS = 20_000_000_000  # for the families that must visit every zero
 MAX_GROUPS = 1000
 MAX_TOTAL = 2**53
 _DENSE_FROM, _WORTH_A_DEVICE = 0.1, 1_000
+_ROUGH_TOL = 0.03
 Backend = Literal["auto", "numba", "jax"]
 BACKENDS = get_args(Backend)
 
@@ -96,12 +100,14 @@ def fit(
     array([6., 3.])
     """
     began = time.perf_counter()
+    counts, seed = as_counts(X, support=family_of(family, init).support), as_seed(seed)
+    if family == AUTO:
+        model = {"init": init, "fixed_factors": fixed_factors, "adjust_for": adjust_for}
+        family = best_family(counts, k, seed=seed, progress=progress, **model)
     family = family_of(family, init)
-    counts = as_counts(X, support=family.support)
     fixed = _fixed_table(fixed_factors, counts)
     k = check_k(k, counts, family, init, fixed.shape[1])
-    seed, n_fixed = as_seed(seed), fixed.shape[1]
-    groups = groups_to_adjust(counts, adjust_for, init, family, k)
+    n_fixed, groups = fixed.shape[1], groups_to_adjust(counts, adjust_for, init, family, k)
     if init is not None and n_starts not in (None, 1):
         raise ValueError("init means one start, so n_starts must be left out.")
     if prior is not None and (not isinstance(prior, Prior) or family.support != "counts"):
@@ -149,6 +155,7 @@ def fit(
     if groups is not None and (
         caution := confounding(result.estimates(), result.labels[2], groups)
     ):
+        result.record["confounding"] = caution
         warnings.warn(caution, stacklevel=2)
     if n_fixed and not family.fixes_totals:
         exact = np.hstack([fixed.to_numpy(), result.factors.values[:, n_fixed:]])
@@ -157,13 +164,28 @@ def fit(
 
 
 def family_of(family: str | Family | None, given: Fit | None) -> Family:
-    """The family asked for, or else that of the given fit, or else Poisson."""
+    """The family asked for, or else that of the given fit, or else Poisson, as for "auto"."""
     if given is not None and not isinstance(given, Fit):
         raise ValueError(
             f"Expected a Fit, got {type(given).__name__}. Make one with fit(), "
             "Fit.from_estimator() or Fit.from_factors()."
         )
-    return as_family(family or (given.family if given else "poisson"))
+    return as_family(
+        "poisson" if family == AUTO else family or (given.family if given else "poisson")
+    )
+
+
+def best_family(counts: Counts, k: int | None, *, seed: int, **options: Any) -> Family:
+    """What "auto" means for these counts. The options are those of `fit`."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the real fit gives them
+        rough = fit(counts, k, family="poisson", tol=_ROUGH_TOL, seed=seed, **options)
+    whole = rough.estimates(counts)
+    data = Trimmed.of(counts, whole.factors[0, :, : rough.n_fixed])
+    try:
+        sample = Sample.of(data.batch, data.frame.trim(whole), rough.family, rough.n_fixed, seed)
+    except Lacking:  # so few counts speak against no family
+        return rough.family
+    return simplest_of_the_best(sample.under(COUNT_FAMILIES))
 
 
 def groups_to_adjust(

@@ -38,7 +38,12 @@ def plot_misfit(
     ax = axes_for(ax, len(worst))
     rows = label_rows(ax, worst.index)
     for chosen, color, label in (
-        (worst["flagged"], "C0", f"flagged ({table['flagged'].sum():,} of {len(table):,})"),
+        (worst["stands_out"], "C3", f"stands out ({table['stands_out'].sum():,})"),
+        (
+            worst["flagged"] & ~worst["stands_out"],
+            "C0",
+            f"flagged ({table['flagged'].sum():,} of {len(table):,})",
+        ),
         (~worst["flagged"], NEUTRAL, "not flagged"),
     ):
         if chosen.any():

@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..plots.axes import height_for
+from ..plots.noise_plot import plot_rootogram
 from ..plots.nulls import plot_bootstrap, plot_bootstrap_vs_predictive, plot_pp, plot_predictive
 from ..plots.places import plot_mean_variance, plot_mimno_blei, plot_misfit
 from ..plots.topic_plots import plot_fit_progress, plot_structure
@@ -55,6 +56,11 @@ def _plots(
         yield (
             partial(plot_mean_variance, idata),
             "Points above the line are cells that vary more than the family allows.",
+        )
+    if "observed" in groups.get("trials", ()):
+        yield (
+            partial(plot_rootogram, idata),
+            "How many held-out cells hold each count. A family that fits is at the bars' tops.",
         )
     for by, kind in (("term", "terms"), ("doc", "documents")) if "misfit" in groups else ():
         yield (

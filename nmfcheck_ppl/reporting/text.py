@@ -36,15 +36,16 @@ def summary(idata: InferenceData, *, alpha: float | None = None) -> str:
     ...The model is rejected: the counts vary more than it allows...
     """
     found = verdict(idata, alpha)
-    first = "Likely cause" if found.rejected else "But another test fails"
+    first = "Likely cause" if found.rejected else "But"
     blocks = [
         _wrap(found.model, found.data),
-        _wrap(found.headline, found.topics, found.size),
+        _wrap(found.headline, found.topics, found.size, found.worst),
         *(
             _wrap(f"{'Also' if i else first}: {cause['name']}. {cause['evidence']}")
-            + f"\n  Try: {cause['next_step']}"
+            + f"\n  {'Try' if cause['is_tried'] else 'Next'}: {cause['next_step']}"
             for i, cause in enumerate(found.causes)
         ),
+        _wrap("Conclusion: " + " ".join(found.conclusion)) if found.conclusion else "",
         _table(found),
         _wrap(*found.findings),
         _wrap(*(f"Note: {caution}" for caution in found.cautions)),

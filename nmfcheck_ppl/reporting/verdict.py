@@ -2,14 +2,18 @@
 
 import json
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ..advice.causes import Cause, diagnose
+from ..advice.conclusion import conclusion
+from ..advice.steps import Tested
 from ..checks.bootstrap.outcome import nulls_of
 from ..checks.decision import USUAL_LEVEL, Decision, decide, decision_of, floor_of
+from ..checks.misfit import misfit_table
 from ..data.labels import show, show_some
 from ..families.family import as_family
 from ..results.inference_data import Groups, InferenceData, groups_of
@@ -33,7 +37,9 @@ class Verdict:
     headline: str
     size: str
     topics: str
-    causes: list[dict[str, str]]  # name, evidence and next_step
+    worst: str  # the documents and terms that stand out
+    causes: list[dict[str, Any]]  # name, evidence, next_step, and whether that is_tried
+    conclusion: list[str]
     findings: list[str]
     cautions: list[str]
     table: pd.DataFrame  # by (check, statistic): observed, null_mean, z, p_value, p, note
@@ -44,7 +50,7 @@ def verdict(idata: InferenceData, alpha: float | None = None) -> Verdict:
     if not groups.keys() & _CHECKS:
         raise ValueError("This InferenceData holds no check. Make one with check() or bootstrap().")
     alpha = level_of(groups, alpha)
-    rejected, headline = _headline(groups, alpha)
+    (rejected, headline), causes = _headline(groups, alpha), diagnose(groups, alpha)
     return Verdict(
         model=_model(groups),
         data=_data(groups),
@@ -52,7 +58,9 @@ def verdict(idata: InferenceData, alpha: float | None = None) -> Verdict:
         headline=headline,
         size="" if rejected is None else _size(groups["bootstrap"], groups),
         topics=_topics(groups.get("bootstrap", xr.Dataset())),
-        causes=[_worded(cause) for cause in diagnose(groups, alpha)],
+        worst=_worst(groups, alpha),
+        causes=list(map(_worded, causes)),
+        conclusion=conclusion(Tested(groups, alpha), causes),
         findings=_findings(groups, alpha),
         cautions=_cautions(groups),
         table=_table(groups),
@@ -65,9 +73,21 @@ def level_of(groups: Groups, alpha: float | None) -> float:
     return proportion([*own, USUAL_LEVEL][0] if alpha is None else alpha, "alpha")
 
 
-def _worded(cause: Cause) -> dict[str, str]:
+def _worded(cause: Cause) -> dict[str, Any]:
     parts = (SPELLING.get().call(p) if isinstance(p, Call) else p for p in cause.next_step)
-    return cause._asdict() | {"next_step": "".join(parts)}
+    return cause._asdict() | {"next_step": "".join(parts), "is_tried": cause.is_tried}
+
+
+def _worst(groups: Groups, alpha: float) -> str:
+    sentences = []
+    for kind, name in (("doc", "document"), ("term", "term")) if "misfit" in groups else ():
+        table = misfit_table(groups, kind, alpha).dropna(subset="z")
+        worst = table[table["stands_out"]].sort_values("z", ascending=False).index
+        n_flagged, verb = int(table["flagged"].sum()), "stands" if len(worst) == 1 else "stand"
+        if len(worst):
+            among = f"Of {n_flagged:,} flagged {name}s, " if n_flagged > 1 else f"Of the {name}s, "
+            sentences.append(f"{among}{len(worst):,} {verb} out from the rest: {show_some(worst)}.")
+    return " ".join(sentences)
 
 
 def p_text(p_value: float, floor: float) -> str:
@@ -159,7 +179,8 @@ def _model(groups: Groups) -> str:
     name = as_family(family).title
     by_map = " by MAP" if "prior" in fit.attrs else ""
     fixed = f" ({n_fixed} fixed)" if n_fixed else ""
-    return f"{name}{by_map}, k = {fit.sizes['topic']}{fixed}"
+    adjusted = f", adjusted for {show(fit['groups'].attrs['name'])}" if "groups" in fit else ""
+    return f"{name}{by_map}, k = {fit.sizes['topic']}{fixed}{adjusted}"
 
 
 def _data(groups: Groups) -> str:
@@ -242,6 +263,8 @@ def _cautions(groups: Groups) -> list[str]:
                 f"The supplied fit was {step} before the test: {gain}, and "
                 f"{record['topic_shift']:.1%} of its topics' mass moved."
             )
+        if "confounding" in record:
+            cautions.append(record["confounding"])
         if not attrs["converged"]:
             cautions.append("The fit did not converge, which can make a true model look wrong.")
     if "bootstrap" in groups:

@@ -7,6 +7,10 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 
+class Code(str):
+    """A value that is written as it stands, such as a part of the result."""
+
+
 class Call(NamedTuple):
     """A public function on the counts with this k or, with no k, on the result."""
 
@@ -21,7 +25,7 @@ class Spelling:
     def option(self, name: str, value: Any) -> str:
         if value is None:
             return name
-        if isinstance(value, str):
+        if isinstance(value, str) and not isinstance(value, Code):
             return f"{name}={json.dumps(value, ensure_ascii=False)}"
         return f"{name}={'...' if value is ... else value}"
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..families.family import Family
+from ..families.leverage import freedom_of
 from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import is_linear
 from ..kernels.newton import Side
@@ -106,7 +107,10 @@ class Estimator:
     def with_dispersions(
         self, counts: CountBatch, estimates: Estimates, folds: Folds | None = None
     ) -> Estimates:
-        return self.family.estimate_dispersions(counts, estimates, self.n_fixed, folds)
+        if not self.family.dispersion_by:
+            return estimates
+        freedom = freedom_of(estimates, self.n_fixed, self.prior)
+        return self.family.estimate_dispersions(counts, estimates, freedom, folds)
 
     def descend(
         self,

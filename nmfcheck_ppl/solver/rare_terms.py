@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..kernels.batch import CountBatch
-from ..kernels.cell_terms import NEGATIVE_BINOMIAL
+from ..kernels.cell_terms import NEGATIVE_BINOMIAL, POISSON
 from ..parameters.empty_cells import EmptySums, empty_sums
 from ..parameters.estimates import Estimates, Folds
 from .objective import Form
@@ -21,6 +21,7 @@ _FEWEST_CELLS = 250_000  # smaller matrices are refitted several at a time, and 
 _SPARSE_FROM = 6  # cells for each nonzero
 _VISITED = 1  # cells for each nonzero that every pass may still visit
 _ALMOST_LINEAR = 0.1  # dispersion x rate
+_ROUNDS = 5
 
 
 def has_rare_terms(form: Form, counts: CountBatch, k: int) -> bool:
@@ -46,29 +47,40 @@ class RareTerms(NamedTuple):
         most = _VISITED * len(counts.values) // counts.shape[1]
         is_visited = odds > max(_ALMOST_LINEAR, np.sort(odds)[-1 - most])
         rare, own_folds = _columns(estimates, folds, ~is_visited)
-        by_doc, losses = empty_sums(kind, 0, rare, own_folds)
-        parts = by_doc * rare.loadings.astype(float)
-        by_term = np.zeros_like(estimates.factors)
-        by_term[:, ~is_visited] = empty_sums(kind, 1, rare, own_folds, with_loss=False).slopes
-        by_term /= parts.sum(axis=1, keepdims=True) + 1e-30
-        is_visited = np.tile(is_visited, (len(losses), 1))
-        return cls(is_visited, by_doc, by_term, losses - parts.sum(axis=2))
+        of_docs = empty_sums(kind, 0, rare, own_folds)
+        of_terms = np.zeros_like(estimates.factors)
+        of_terms[:, ~is_visited] = empty_sums(kind, 1, rare, own_folds, with_loss=False).slopes
+        by_doc = np.ones_like(estimates.loadings)
+        # Without hidden cells or adjustments, the first round makes both sides' slopes exact.
+        for _ in range(_ROUNDS):
+            by_term = of_terms / (_linear_slopes(1, estimates, by_doc, folds) + 1e-30)
+            by_doc = of_docs.slopes / (_linear_slopes(0, estimates, by_term, folds) + 1e-30)
+        linear = np.einsum("bdk,bdk->bd", of_docs.slopes, rare.loadings, dtype=float)
+        return cls(np.tile(is_visited, (len(linear), 1)), by_doc, by_term, of_docs.losses - linear)
 
     def sums(
         self, kind: int, axis: int, estimates: Estimates, folds: Folds, with_loss: bool
     ) -> EmptySums:
         """As `empty_sums`. The losses are those of the documents, so only for axis 0."""
         weights, columns = (self.by_doc, self.by_term), self.is_visited[0]
-        totals = np.einsum("bjk,bjk->bk", weights[1 - axis], estimates[1 - axis], dtype=float)
-        slopes = weights[axis] * totals[:, None].astype(self.by_doc.dtype)
+        slopes = weights[axis] * _linear_slopes(axis, estimates, weights[1 - axis], folds)
         losses = self.offset
         if with_loss:
-            losses = losses + np.einsum("bdk,bdk,bk->bd", self.by_doc, estimates.loadings, totals)
+            losses = losses + np.einsum("bdk,bdk->bd", slopes, estimates.loadings, dtype=float)
         if columns.any():
             visited = empty_sums(kind, axis, *_columns(estimates, folds, columns), with_loss)
             slopes[:, columns if axis else slice(None)] += visited.slopes
             losses = losses + visited.losses if with_loss else losses
         return EmptySums(slopes, losses)
+
+
+def _linear_slopes(
+    axis: int, estimates: Estimates, weights: np.ndarray, folds: Folds
+) -> np.ndarray:
+    """Poisson's, with the other side weighted."""
+    other = Estimates._fields[1 - axis]
+    weighted = estimates._replace(**{other: estimates[1 - axis] * weights})
+    return empty_sums(POISSON, axis, weighted, folds).slopes
 
 
 def _columns(estimates: Estimates, folds: Folds, kept: np.ndarray) -> tuple[Estimates, Folds]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import xarray as xr
 
 from ...families.family import Family
 from ...fits.fit import Fit
-from ...fits.fitted_topics import REFIT_TOL
+from ...fits.fitted_topics import REFIT_TOL, FittedTopics
 from ...fits.fitting import Backend
 from ...models.choice import ModelChoice
 from ...models.model import Model
@@ -21,7 +22,7 @@ from ...results.inference_data import (
     require_same_model,
     with_groups,
 )
-from ...results.left_out import optional_step
+from ...results.left_out import Lacking, optional_step
 from ...results.netcdf import attributes, data_groups
 from ...runtime.checkpoint import fingerprint
 from ...runtime.spelling import option
@@ -31,6 +32,7 @@ from ...statistics.divergence import KL
 from ...statistics.statistic import Measure, Statistic
 from ..decision import USUAL_LEVEL
 from ..symptoms import symptoms
+from ..trials import run_trials
 from .effect import effect
 from .items import FIXED_MEASURES, MEASURES, TOTALS, exposure_group, item_group
 from .outcome import Null, outcome
@@ -105,8 +107,8 @@ def bootstrap(
     Returns
     -------
     InferenceData
-        With the groups ``bootstrap``, ``misfit``, ``symptoms``, ``fit``, ``documents`` and
-        ``terms``; and ``exposures`` if all topics are fixed.
+        With the groups ``bootstrap``, ``misfit``, ``trials``, ``symptoms``, ``fit``, ``documents``
+        and ``terms``; and ``exposures`` if all topics are fixed.
 
     Examples
     --------
@@ -141,7 +143,9 @@ class _Bootstrap(NamedTuple):
     tally: Tally
 
 
-def examine(model: Model, settings: Settings, choices: Choices) -> tuple[Model, Groups]:
+def examine(
+    model: Model, settings: Settings, choices: Choices, *, explain: bool = True
+) -> tuple[Model, Groups]:
     """The result's groups, and the model that they are of: a checkpoint may hold another fit."""
     settings.checkpoint.claim(data=model.data.fingerprint)
     model = model.resumed(settings.checkpoint)
@@ -179,10 +183,23 @@ def examine(model: Model, settings: Settings, choices: Choices) -> tuple[Model, 
         groups["misfit"] = item_group(model.prediction, runs[0].tally, model.data)
     if topics and all_fixed:
         groups["exposures"] = exposure_group(topics, runs[0].tally, settings.alpha)
-    with optional_step(groups, "symptoms"):
-        is_suspect = not test["p_value"][0] > max(settings.alpha, USUAL_LEVEL)
-        groups["symptoms"] = symptoms(model, topics, settings.seed, diagnose=is_suspect)
+    if explain:
+        _add_explanations(groups, model, topics, settings)
     return model, groups
+
+
+def _add_explanations(
+    groups: Groups, model: Model, topics: FittedTopics | None, settings: Settings
+) -> None:
+    """The groups from which a cause and a next step are read."""
+    is_suspect = not groups["bootstrap"]["p_value"][0] > max(settings.alpha, USUAL_LEVEL)
+    best = None
+    if topics:
+        with optional_step(groups, "trials"), suppress(Lacking):
+            groups["trials"], best = run_trials(topics, settings.seed)
+            is_suspect |= bool(groups["trials"]["helps"].any())
+    with optional_step(groups, "symptoms"):
+        groups["symptoms"] = symptoms(model, topics, best, settings.seed, diagnose=is_suspect)
 
 
 def _run(

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from ...data.counts import as_counts
-from ...families.family import Family, as_family
+from ...families.family import Family
 from ...fits.fit import Fit
 from ...fits.fitted_topics import prepare
 from ...fits.fitting import family_of
 from ...results.inference_data import InferenceData, with_groups
+from ...results.netcdf import data_groups
 from ...runtime.arguments import whole_number
 from ...runtime.checkpoint import fingerprint
 from ...runtime.progress import progress_bar
@@ -35,6 +36,7 @@ def compare_groups(
     block: Any = None,
     fit: Fit | None = None,
     family: str | Family | None = None,
+    adjust_for: Any = None,
     seed: int | None = None,
     progress: bool = True,
 ) -> InferenceData:
@@ -44,7 +46,7 @@ def compare_groups(
 
     Parameters
     ----------
-    X, k, fit, family, seed, progress
+    X, k, fit, family, adjust_for, seed, progress
         As for `bootstrap`.
     by : str, Series or array_like
         A column of the metadata, or each document's group.
@@ -56,7 +58,8 @@ def compare_groups(
     -------
     InferenceData
         Its ``group_test`` has ``p_value``, ``z``, the terms that differ most, and the
-        ``smallest_p_value`` that the blocks allow.
+        ``smallest_p_value`` that the blocks allow. Its ``gain`` is what ``adjust_for=by`` adds to
+        the prediction of held-out counts, in bits a token.
 
     Examples
     --------
@@ -66,10 +69,12 @@ def compare_groups(
     seed = as_seed(seed)
     counts = as_counts(X, support=family_of(family, fit).support)
     Grouping.of(counts, by, block)  # refuse bad labels before the work
-    topics = prepare(counts, k, fit=fit, family=family, seed=seed, progress=progress)
+    topics = prepare(
+        counts, k, fit=fit, family=family, adjust_for=adjust_for, seed=seed, progress=progress
+    )
     grouping = Grouping.of(counts, by, block, topics.data.frame.docs)
     groups = {"group_test": group_test(topics, grouping, seed), "fit": topics.fit.to_dataset()}
-    return with_groups(None, groups)
+    return with_groups(None, groups | data_groups(counts))
 
 
 def check_groups(
@@ -112,11 +117,14 @@ def check_groups(
     >>> nc.check_groups(X, 2, by="era", n_repeats=1, n_outer=39, seed=0)["verdict"]["(all)"]
     'rejected'
     """
-    family, n_repeats = as_family(family), whole_number(n_repeats, "n_repeats", 1)
-    counts = as_counts(X, support=family.support)
+    n_repeats = whole_number(n_repeats, "n_repeats", 1)
+    counts = as_counts(X, support=family_of(family, None).support)
     series = Series.checked("check_groups", counts, options | {"alpha": alpha}, seed, False)
     seed = series.settings.seed
     labels = counts.grouping(by)
+    if options.get("adjust_for") is not None:
+        raise ValueError("check_groups fits each group alone, so leave out adjust_for.")
+    family = series.family(counts, k, family)
     whole_number(labels.nunique(), "The number of groups", 1, _MOST_GROUPS)
     codes, names = pd.factorize(labels, sort=True)
     series.settings.checkpoint.claim(k=k, family=family.name, by=fingerprint(codes))

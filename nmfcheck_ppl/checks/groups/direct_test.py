@@ -5,20 +5,26 @@ one set of topics for all, the scores have mean zero in every group, however muc
 the group uses. Their standardised sums by group are compared with those under shuffled labels.
 """
 
+from contextlib import suppress
+
 import numpy as np
 import xarray as xr
 from scipy import sparse
 
+from ...fits.fit import Fit
 from ...fits.fitted_topics import FittedTopics
 from ...fits.prediction import FactorPrediction
+from ...results.left_out import Lacking
 from ...results.netcdf import attributes, storable
 from ...runtime.seeds import stream
 from ...runtime.threads import thread_map
 from ..groupings import Grouping
+from ..trials import adjustment_trial
 
 N_SHUFFLES = 199
 _MOST_PAIRS, _MOST_SCORES = 2000, 20_000_000
 _N_REPORTED = 50
+_MOST_ADJUSTED = 50  # groups; the trial of more would outlast the test
 
 
 def group_test(fitted: FittedTopics, grouping: Grouping, seed: int) -> xr.Dataset:
@@ -60,7 +66,7 @@ def group_test(fitted: FittedTopics, grouping: Grouping, seed: int) -> xr.Datase
     )
     highest = (sums / np.sqrt(spreads + 1e-30)).argmax(axis=0), np.arange(len(top))
     all_terms = fitted.data.labels[1]
-    return xr.Dataset(
+    test = xr.Dataset(
         {
             "p_value": np.mean(statistic >= statistic[0] - 1e-4),
             "smallest_p_value": restored.mean(),  # high when there are few blocks to shuffle
@@ -81,6 +87,17 @@ def group_test(fitted: FittedTopics, grouping: Grouping, seed: int) -> xr.Datase
             seed=seed,
         ),
     )
+    codes = grouping.labels[grouping.units]
+    if _can_adjust(fitted.fit, len(names), len(codes)):
+        with suppress(Lacking):
+            test = test.assign(adjustment_trial(fitted, codes, seed))
+    # The next call may need the labels, which may be in no column of the metadata.
+    return test.assign({name: ("document", storable(v)) for name, v in grouping.columns.items()})
+
+
+def _can_adjust(fit: Fit, n_groups: int, n_docs: int) -> bool:
+    is_within_limits = n_groups <= min(n_docs / 2, _MOST_ADJUSTED)
+    return is_within_limits and fit.groups is None and fit.family.support == "counts"
 
 
 def _agreement(

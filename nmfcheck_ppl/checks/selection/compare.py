@@ -11,15 +11,26 @@ import pandas as pd
 
 from ...data.counts import as_counts
 from ...families.family import Family, as_family
-from ...fits.fitting import MAX_VISITED_CELLS, check_k
+from ...fits.fitting import MAX_VISITED_CELLS, check_k, family_of
+from ...fits.held_out import Tried, simplest_of_the_best
+from ...results.left_out import Lacking
 from ...runtime.arguments import whole_number
 from ...runtime.progress import progress_bar
 from ...runtime.spelling import option
 from ..decision import Decision
 from ..series import Series
+from ..trials import sample_of
 from .cross_validation import cross_validate
 
-FAMILIES = ("poisson", "negative_binomial", "gaussian", "tweedie:1.5", "gamma")
+FAMILIES = (
+    "poisson",
+    "negative_binomial",
+    "negative_binomial:term",
+    "bursty",
+    "gaussian",
+    "tweedie:1.5",
+    "gamma",
+)
 _TOO_CLOSE = 1.0  # log-likelihoods that differ by less are no evidence, whatever their error
 
 
@@ -61,16 +72,17 @@ def select_k(
     >>> int(table["recommended"].idxmax())
     1
     """
-    family = as_family(family)
+    asked, family = family, family_of(family, None)
     counts = as_counts(X, support=family.support)
     series = Series.checked("select_k", counts, options, seed, progress)
     if options.get("fixed_factors") is not None:
         raise ValueError("select_k compares free topics, so leave out fixed_factors.")
-    series.settings.checkpoint.claim(family=family.name)
     seed = series.settings.seed
     whole_number(int(np.prod(counts.shape)), "The number of cells to score", 1, MAX_VISITED_CELLS)
     if not isinstance(ks, Iterable) or not (ks := sorted({check_k(k, counts, family) for k in ks})):
         raise ValueError(f"{option('ks')} must list numbers of topics, such as range(2, 11).")
+    family = series.family(counts, ks[len(ks) // 2], asked)
+    series.settings.checkpoint.claim(family=family.name)
     scores, rows = [], []
     with progress_bar(progress, "Choosing k", len(ks), "models") as bar:
         for k in ks:
@@ -121,7 +133,7 @@ def compare_families(
     progress: bool = True,
     **options: Any,
 ) -> pd.DataFrame:
-    """Bootstrap each family that can hold the data, and recommend one that passes.
+    """Bootstrap each family that can hold the data, and recommend one.
 
     Parameters
     ----------
@@ -137,9 +149,11 @@ def compare_families(
     pandas.DataFrame
         By family: its test's ``statistic``, ``z``, ``p_value`` and ``verdict``, and whether it
         ``passes``; its ``supported_topics`` and ``dispersion``; its ``log_likelihood``, comparable
-        only within one ``scale``; a ``note`` on why it was skipped; and ``recommended``. That is
-        the first count family that passes, or else the likeliest real-valued one that does, or
-        none.
+        only within one ``scale``; a ``note`` on why it was skipped; and ``recommended``. A family
+        of counts also has ``held_out``, the bits a token by which it predicts hidden cells better
+        than the first such family, with ``held_out_se``. The recommendation is among the families
+        that pass, or among all if none does. It is the first family of counts within one standard
+        error of the best of them, or else the likeliest real-valued family.
 
     Examples
     --------
@@ -164,8 +178,13 @@ def compare_families(
             able[family] = as_counts(data, support=family.support)
     for family, counts in able.items():  # every limit comes before the first bootstrap
         check_k(k, counts, family)
+    tried: dict[Family, Tried] = {}
     for family, counts in able.items():
         model = series.fitted(counts, k, family, seed)
+        if family.support == "counts" and not tried:
+            with suppress(Lacking):
+                sample = sample_of(model.topics, seed)
+                tried = sample.under(other for other in able if other.support == "counts")
         fit, row = model.topics.fit, series.verdict(family.name, model, seed)
         is_rounded = is_whole and family.support != "counts"
         rows[family.name] = row | {
@@ -174,20 +193,27 @@ def compare_families(
             "scale": family.likelihood_scale(has_zeros),
             "note": "approximates whole numbers" if is_rounded else "",
         }
+    for family, one in tried.items():
+        in_bits = np.array(one.gain_over(sample.base)) / np.log(2) / sample.hidden.sum()
+        rows[family.name] |= dict(zip(("held_out", "held_out_se"), in_bits, strict=True))
     of_test = ["statistic", "z", "p_value", "verdict", "passes", "supported_topics"]
-    columns = [*of_test, "dispersion", "log_likelihood", "scale", "note"]
+    columns = [*of_test, "held_out", "held_out_se", "dispersion", "log_likelihood", "scale", "note"]
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="family"), columns)
     table["passes"] = table["verdict"] == Decision.PASSES
-    return table.assign(recommended=table.index == _choice(table[table["passes"]]))
+    rivals = table[table["passes"]] if table["passes"].any() else table
+    has_verdict = (table["verdict"] != Decision.NO_VERDICT).any()
+    return table.assign(recommended=has_verdict & (table.index == _choice(rivals, tried)))
 
 
 _NEEDS = {"counts": "whole counts", "positive": "positive values", "non_negative": "no negatives"}
 
 
-def _choice(passing: pd.DataFrame) -> str | None:
+def _choice(table: pd.DataFrame, tried: dict[Family, Tried]) -> str | None:
+    if scored := {family: one for family, one in tried.items() if family.name in table.index}:
+        return simplest_of_the_best(scored).name
     # Exact zeros are impossible under a plain density, so a scale that has them goes first.
     for scale in ("probability", "density, with mass at 0", "density"):
-        rivals = passing[passing["scale"].astype(str).str.startswith(scale)]
+        rivals = table[table["scale"].astype(str).str.startswith(scale)]
         if len(rivals):
             return rivals.index[0] if scale == "probability" else rivals["log_likelihood"].idxmax()
     return None

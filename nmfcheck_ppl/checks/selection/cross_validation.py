@@ -11,6 +11,7 @@ from ...families.family import Family
 from ...families.negative_binomial import NegativeBinomial
 from ...families.poisson import Poisson
 from ...fits.fitted_topics import FittedTopics
+from ...fits.held_out import N_FOLDS, deal
 from ...fits.prediction import FactorPrediction
 from ...kernels.batch import CountBatch
 from ...parameters.estimates import Estimates, Folds
@@ -20,7 +21,6 @@ from ...runtime.threads import serial_blas, thread_map
 from ...solver.search import search
 from ...statistics.dispersion import excess_of
 
-N_FOLDS = 5
 _N_STARTS, _TOL = 3, 0.03
 _TUNING_CELLS = 100_000
 _SMOOTHING = 0.01  # the share of each rate that is taken from independence
@@ -50,7 +50,7 @@ def cross_validate(topics: FittedTopics, seed: int) -> HeldOut:
     if scorer.support == "counts":
         estimator = replace(estimator, prior=Prior())  # minimum KL would rule out unseen pairs
     rng = stream(seed, "folds")
-    rows, columns = (_deal(totals[0], rng) for totals in (batch.row_totals, batch.column_totals))
+    rows, columns = (deal(totals[0], rng) for totals in (batch.row_totals, batch.column_totals))
 
     def one_fold(turn: int) -> tuple[Folds, Estimates]:
         folds = (rows + turn) % N_FOLDS, columns
@@ -88,14 +88,6 @@ def _term_weights(fitted: FactorPrediction) -> np.ndarray:
     squares = np.einsum("tk,tk->t", factors @ (loadings.T @ loadings), factors)
     dispersion = max(excess_of(fitted)[0].total().effect[0], 0)
     return 1 / (1 + dispersion * squares / np.maximum(factors @ loadings.sum(axis=0), 1e-100))
-
-
-def _deal(totals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Folds at random, but evenly among items of like size."""
-    rounds = np.tile(np.arange(N_FOLDS, dtype=np.int8), (-(-len(totals) // N_FOLDS), 1))
-    folds = np.empty(len(totals), np.int8)
-    folds[np.argsort(-totals, kind="stable")] = rng.permuted(rounds, axis=1).ravel()[: len(totals)]
-    return folds
 
 
 def _smoothed(estimates: Estimates, log_factor: float) -> Estimates:

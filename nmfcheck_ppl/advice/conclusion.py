@@ -1,0 +1,75 @@
+"""Where the advice ends: the best model found, what is left of its misfit, and what still holds."""
+
+import numpy as np
+import xarray as xr
+
+from ..checks.decision import Decision, decision_of
+from ..checks.rootogram import LEVEL
+from .causes import Cause, has_no_natural_k
+from .steps import Tested
+
+_SAME_TOPICS = 0.9  # a cosine
+
+
+def conclusion(model: Tested, causes: list[Cause]) -> list[str]:
+    """Sentences, unless a step that helped is still to be taken."""
+    groups = model.groups
+    if not model.is_ours or "trials" not in groups or any(cause.is_tried for cause in causes):
+        return []
+    decision = decision_of(groups["bootstrap"], model.alpha)
+    return [
+        _best(model, decision),
+        *_remainder(groups["trials"]),
+        _reliable(model, decision, causes),
+    ]
+
+
+def _best(model: Tested, decision: Decision) -> str:
+    trials = model.groups["trials"]
+    n_others = int((trials["k"] == model.k).sum()) - 1
+    rivals = [f"none of {n_others} other kinds of noise"] * bool(n_others)
+    if (trials["k"] > model.k).any() and not has_no_natural_k(model):
+        rivals.append("nor another topic" if rivals else "no further topic")
+    tried = (
+        f": {', '.join(rivals)}{',' * (len(rivals) > 1)} predicts held-out counts clearly better"
+    )
+    outcome = {
+        Decision.PASSES: "It passes the test.",
+        Decision.REJECTED: "The test rejects it, so some misfit is left.",
+        Decision.NO_VERDICT: "The test gives no verdict on it.",
+    }
+    scope = f" with {model.k} topics" * has_no_natural_k(model)
+    return f"This is the best model found{scope}{tried * bool(rivals)}. {outcome[decision]}"
+
+
+def _remainder(trials: xr.Dataset) -> list[str]:
+    if "observed" not in trials:
+        return []
+    own = trials.isel(trial=int(np.abs(trials["gain"].values).argmin()), count=slice(1, None))
+    off = float(np.abs(own["observed"] - own["expected"]).sum() / own["observed"].sum())
+    text = f"It predicts how many held-out cells hold each size of count to within {off:.0%}"
+    if np.isfinite(coverage := float(trials["coverage"])):
+        text += (
+            f". Where it expects a count, its {LEVEL:.0%} interval holds {coverage:.0%} of the time"
+        )
+    return [f"{text}."]
+
+
+def _reliable(model: Tested, decision: Decision, causes: list[Cause]) -> str:
+    trials, test = model.groups["trials"], model.groups["bootstrap"]
+    n = int(test.get("supported_topics", model.k))
+    what = "the fitted rates as a description"
+    if n > 1 or model.k == 1:
+        topics = "the topics" if n == model.k else f"at most {n} of the topics"
+        what = f"{topics} as a description of the counts"
+        others = trials["similarity"].where((trials["k"] == model.k) & (trials["gain"] != 0))
+        if np.isfinite(least := float(others.min())):
+            what += (
+                f", since other noise hardly moves them (cosine {least:.2f} or more)"
+                if least >= _SAME_TOPICS
+                else f", but only with this noise: another moves one to a cosine of {least:.2f}"
+            )
+    bars = "Do not rely on the model's own error bars, which assume that it is true."
+    if decision is Decision.PASSES and not causes:
+        bars = "Nothing speaks against the model's own error bars."
+    return f"You can rely on {what}. {bars}"
