@@ -42,7 +42,7 @@ def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
     rng = cases.generator("families", cell, index)
     options: dict[str, Any] = {"n_outer": N_OUTER, "seed": index, "progress": False}
     if group == "compare":
-        table = nc.compare_families(draw(family, rng), K, **options)
+        table = nc.compare_families(draw(family, rng), K, families=FAMILIES, **options)
         tested = table.dropna(subset="p_value")
         return {
             "recommended": "".join(table.index[table["recommended"]]),

@@ -26,6 +26,8 @@ COUNT_FAMILIES = [
     "poisson",
     "multinomial",
     "geometric",
+    "bursty",
+    "bursty:shared",
     *(f"negative_binomial{by}" for by in ("", ":term", ":doc")),
 ]
 FAMILIES = [*COUNT_FAMILIES, "gaussian", "tweedie:1.5", "gamma"]
@@ -104,7 +106,7 @@ def test_a_subclass_cannot_get_poisson_s_shortcuts_for_another_law():
 
 
 def test_nothing_outside_families_asks_which_family_it_has():
-    names = "Poisson|Multinomial|NegativeBinomial|Tweedie"
+    names = "Poisson|Multinomial|NegativeBinomial|Bursty|Tweedie"
     asks = re.compile(rf"isinstance\([^)]*\b({names})\b|family(\.name)? (==|!=|in) \(?({names}|\")")
     package = Path(nc.__file__).parent
     sources = [path for path in package.rglob("*.py") if path.parent.name != "families"]

@@ -57,6 +57,7 @@ def test_packing_keeps_every_cell(n_rows, n_columns, n_members, axis):
         ("poisson", None, 2, True),
         ("multinomial", Prior(), 0, False),
         ("negative_binomial", None, 0, True),
+        ("bursty", Prior(), 0, True),
         ("gaussian", None, 0, True),
         ("tweedie:1.3", None, 0, False),
     ],
@@ -66,6 +67,8 @@ def test_the_two_passes_take_the_same_steps(family, prior, n_fixed, masked):
     folds = rng.integers(4, size=(1, 21)), rng.integers(4, size=(1, 45))
     X = toys.counts(21, 45, length=400) * (folds[1] != folds[0].T if masked else 1)
     start = Estimates.of(rng.uniform(20, 60, (1, 21, k)), rng.dirichlet([5] * 45, k).T[None])
+    if family in ("bursty", "negative_binomial"):
+        start = start.adjusted(rng.uniform(0.5, 2, (3, 45)), np.arange(21) % 3)
     options = {"folds": folds if masked else None, "max_iterations": 3}
     first, second = (
         Estimator(as_family(family), prior, n_fixed, 1e-9, backend).descend(
@@ -92,14 +95,20 @@ def test_poisson_replicates_follow_the_poisson_law(rate, backend):
     assert stats.kstest(uniforms.ravel(), "uniform").pvalue > 1e-4
 
 
-@pytest.mark.parametrize("rate", [0.2, 5])
-def test_negative_binomial_replicates_follow_their_law(rate):
+@pytest.mark.parametrize("rate", [0.2, 1.5, 5])
+@pytest.mark.parametrize("family", ["negative_binomial", "bursty"])
+def test_overdispersed_replicates_follow_their_law(family, rate):
     """Both the sparse and the dense sampler. Fails by chance once in 10,000 for each."""
     rng = np.random.default_rng(2)
     estimates = Estimates.of(rng.random((1, 3000, 2)), 2 * rate * rng.random((1, 40, 2)))
     estimates.row_dispersions[:] = 4
-    X = as_family("negative_binomial").simulate(rng, estimates).matrix().toarray()
-    law = stats.nbinom(0.25, 1 / (1 + 4 * estimates.loadings[0] @ estimates.factors[0].T))
+    estimates.factors[0, 1:] /= 2
+    estimates.factors[0, 0] *= 20  # one column with many bursts a cell
+    multipliers, groups = rng.uniform(0.5, 1.5, (2, 40)), np.arange(3000) % 2
+    X = as_family(family).simulate(rng, estimates.adjusted(multipliers, groups)).matrix().toarray()
+    rates = estimates.loadings[0] @ estimates.factors[0].T * multipliers[groups]
+    odds = 4 if family == "bursty" else 4 * rates
+    law = stats.nbinom(rates / odds, 1 / (1 + odds))
     uniforms = law.cdf(X - 1) + rng.random(X.shape) * law.pmf(X)
     assert stats.kstest(uniforms.ravel(), "uniform").pvalue > 1e-4
 

@@ -42,17 +42,20 @@ def test_allocation_keeps_the_margins_and_has_the_right_means(k):
 
 
 @pytest.mark.parametrize(
-    ("family", "n_fixed", "hides"),
+    ("family", "n_fixed", "hides", "adjusts"),
     [
-        ("poisson", 0, False),
-        ("poisson", 1, True),
-        ("multinomial", 0, False),
-        ("negative_binomial", 0, True),
-        ("negative_binomial:term", 0, False),
-        ("negative_binomial:doc", 1, False),
+        ("poisson", 0, False, False),
+        ("poisson", 1, True, False),
+        ("poisson", 0, False, True),
+        ("multinomial", 0, False, False),
+        ("negative_binomial", 0, True, True),
+        ("negative_binomial:term", 0, False, False),
+        ("negative_binomial:doc", 1, False, False),
+        ("bursty", 0, False, False),
+        ("bursty:shared", 1, True, True),
     ],
 )
-def test_geweke(family, n_fixed, hides):
+def test_geweke(family, n_fixed, hides, adjusts):
     """Parameters from the prior, counts from them, then sweeps: the joint law must be unchanged.
 
     Each compares 6 statistics at 4 standard errors, and fails by chance once in 2,500 seeds.
@@ -60,23 +63,33 @@ def test_geweke(family, n_fixed, hides):
     rng, family = np.random.default_rng(0), as_family(family)
     totals = np.array([6.0, 15, 120]), np.array([2.0, 5, 9, 20])
     prior = nc.Prior(0.5, 1.3).for_totals(*totals, 2, np.full((4, n_fixed), 0.25))
+    prior = prior.adjusted(np.array([0, 1, 0]), 2, 0.5) if adjusts else prior
     masks = np.array([True, False, False]), np.array([False, True, True, False])
     blank = Target(sparse.csr_array((3, 4)), family, prior, masks if hides else None)
 
+    def rates_of(state):
+        return state.loadings @ state.factors.T * (state.adjustments[[0, 1, 0]] if adjusts else 1)
+
     def describe(state, counts):
-        rates = state.loadings @ state.factors.T
+        rates = rates_of(state)
         logs = np.log([state.loadings[0, 1], state.factors[1, 1], state.dispersion[0, 0]])
         misfit = np.sqrt(counts) - np.sqrt(rates * (totals[0][:, None] ** family.fixes_totals))
-        return [*logs, logs[2] ** 2, np.log(rates[2, 3]), np.abs(misfit).sum()]
+        return [
+            *logs,
+            np.log(state.adjustments[1, 1]) if adjusts else logs[2] ** 2,
+            np.log(rates[2, 3]),
+            np.abs(misfit).sum(),
+        ]
 
     changes = []
     for _ in range(700):
         state = blank.draw_from_prior(rng)
-        rates = state.loadings @ state.factors.T
+        rates = rates_of(state)
         if family.fixes_totals:
             counts = rng.multinomial(totals[0].astype(int), rates)
         elif family.dispersion_by:
-            counts = rng.negative_binomial(1 / state.dispersion, 1 / (1 + state.dispersion * rates))
+            odds = state.dispersion * (1 if family.skips_zeros else rates)
+            counts = rng.poisson(rng.gamma(rates / odds, odds))
         else:
             counts = rng.poisson(rates)
         before = describe(state, counts)
@@ -89,13 +102,21 @@ def test_geweke(family, n_fixed, hides):
     assert changes[:, :2].std(axis=0).min() > 0.3
 
 
-@pytest.mark.parametrize("family", ["poisson", "multinomial", "negative_binomial:term"])
-def test_gibbs_agrees_with_nuts(family):
+@pytest.mark.parametrize(
+    ("family", "groups"),
+    [
+        ("poisson", None),
+        ("multinomial", None),
+        ("negative_binomial:term", None),
+        ("bursty", [0, 0, 1, 1] * 2),
+    ],
+)
+def test_gibbs_agrees_with_nuts(family, groups):
     """Means within 4.5 Monte Carlo errors: fails by chance about once in 2,000 seeds."""
     rng = np.random.default_rng(1)
     topics = np.array([[8, 6, 4, 1, 0.2, 0.2], [0.2, 0.2, 1, 4, 6, 8]])
     X = rng.poisson(np.vstack([np.eye(2), np.eye(2), rng.dirichlet([1, 1], 4)]) @ topics * 1.5)
-    fit = nc.fit(X, 2, family=family, seed=0)
+    fit = nc.fit(X, 2, family=family, adjust_for=groups, seed=0)
     gibbs, nuts = (
         nc.sample_posterior(X, fit=fit, sampler=sampler, chains=2, draws=500, warmup=150, seed=0)
         for sampler in ("gibbs", "nuts")

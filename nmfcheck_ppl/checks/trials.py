@@ -24,9 +24,6 @@ MORE_TOPICS = 1, 2, 4  # added in turn, for as long as they help
 # in a ranking its gain counts for this share.
 NOISE_DISCOUNT = 0.75
 
-# A step helps if it passes all three. A true model loses so much under once in a thousand times.
-_CONVINCING = 7  # log-likelihood
-_WORTH_A_STEP = 0.005  # for each hidden nonzero
 _LONE_DOCS = 2  # a topic that serves no more is a sign of bad documents
 _STEADY, _ONE_CELL = 2.5, 5  # z, with no cell's gain or loss counted above this log-likelihood
 
@@ -48,15 +45,15 @@ def run_trials(topics: FittedTopics, seed: int) -> Trials:
     are_counts, own = fit.family.support == "counts", sample.family
     by_family = sample.under(dict.fromkeys([*COUNT_FAMILIES * are_counts, own]))
     base, chosen = sample.base, by_family[simplest_of_the_best(by_family)]
-    to_beat = NOISE_DISCOUNT * chosen.gain_over(base)[0] * helps(sample, chosen, base)
-    rows = [(one, one is chosen and helps(sample, one, base)) for one in by_family.values()]
+    to_beat = NOISE_DISCOUNT * chosen.gain_over(base)[0] * helps(chosen, base)
+    rows = [(one, one is chosen and helps(one, base)) for one in by_family.values()]
     last, rng = base, stream(seed, "more topics")
     for more in MORE_TOPICS:
         if fit.k + more - fit.n_fixed > min(sample.counts.shape[1:]) // 2:
             break
         with serial_blas():
             larger = sample.tried(own, _with_more_topics(last.estimates, fit.k + more, rng))
-        rows.append((larger, helps(sample, larger, last, _LONE_DOCS)))
+        rows.append((larger, helps(larger, last, _LONE_DOCS)))
         if not rows[-1][1] or larger.gain_over(base)[0] < to_beat:
             break
         last = larger
@@ -85,17 +82,16 @@ def adjustment_trial(topics: FittedTopics, groups: np.ndarray, seed: int) -> dic
         plain = best.estimates.adjusted(ones[:1], np.zeros_like(codes))
         base = max(sample.base, sample.tried(sample.family, plain), key=_score)
     gain, error = np.array(best.gain_over(base)) / _unit(sample)
-    return {"gain": gain, "gain_se": error, "helps": np.int8(helps(sample, best, base))}
+    return {"gain": gain, "gain_se": error, "helps": np.int8(helps(best, base))}
 
 
-def helps(sample: Sample, new: Tried, old: Tried, n_lone: int = 0) -> bool:
+def helps(new: Tried, old: Tried, n_lone: int = 0) -> bool:
     """The `n_lone` documents that gain most are not counted."""
     gains = new.scores - old.scores
-    lone = np.argsort(-np.bincount(sample.hidden_rows, gains))[:n_lone]
-    gains[np.isin(sample.hidden_rows, lone)] = 0
-    least = max(_CONVINCING, _WORTH_A_STEP * np.count_nonzero(sample.hidden))
+    lone = np.argsort(-np.bincount(new.places[0], gains))[:n_lone]
+    gains[np.isin(new.places[0], lone)] = 0
     steady = np.clip(gains, -_ONE_CELL, _ONE_CELL)
-    return bool(gains.sum() > least and steady.sum() > _STEADY * np.linalg.norm(steady))
+    return bool(gains.sum() > new.least_gain and steady.sum() > _STEADY * np.linalg.norm(steady))
 
 
 def _score(one: Tried) -> float:

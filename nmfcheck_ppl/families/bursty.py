@@ -18,7 +18,7 @@ from ..parameters.empty_cells import empty_sums
 from ..parameters.estimates import Estimates, Folds
 from .family import Freedom
 from .gamma_poisson import GammaPoisson
-from .leverage import absorbed
+from .leverage import leverages, share_left
 from .poisson import Poisson
 from .shrinkage import Noise
 
@@ -63,21 +63,20 @@ class Bursty(GammaPoisson):
         sums = burst_scores(*counts.arrays, estimates.stored_rates(counts), odds)
         score, information, typical = sums[0], sums[1] + 1e-100, sums[2] / (sums[1] + 1e-100)
         of_a_zero = (np.log1p(odds) / odds - 1 / (1 + odds)) / odds  # at a rate of 1
-        score += of_a_zero * empty_sums(POISSON, 1, estimates, folds).losses
+        sizes = empty_sums(POISSON, 1, estimates, folds).losses
+        score += of_a_zero * sizes
         # A cell's information is 1 / (2 (1 + b) (b + u)), where u rises from 0 to 1 with its rate.
         u = np.clip(nonzeros / (2 * (1 + odds) * information) - odds, 1e-9, 1)
         # A fit hides noise only in cells whose rate is large beside their odds.
-        hidden = typical / (typical + odds) / (2 * (1 + odds))
-        of_rows = np.zeros(counts.shape[:2]) + np.average(
-            hidden, axis=1, weights=nonzeros + 1e-9, keepdims=True
-        )
-        lost = absorbed(freedom, [of_rows, hidden], hidden * nonzeros, 1)
-        share = np.minimum(lost / ((1 + odds) * information), 0.95)
+        hidden = typical / (typical + odds) / (2 * (1 + odds) ** 2 * information)
+        crossing = np.average(freedom[0], axis=1, weights=counts.row_totals + 1e-9, keepdims=True)
+        of_rows = counts.shape[1] * leverages(sizes / (1 + odds) + 1e-100, crossing)
+        left = share_left(hidden * freedom[1], hidden * of_rows)
 
         def noise(mean: np.ndarray) -> np.ndarray:
-            return (1 + mean) * (mean + u) / ((1 + odds) * (odds + u) * information * (1 - share))
+            return (1 + mean) * (mean + u) / ((1 + odds) * (odds + u) * information * left)
 
-        return odds + (score / information + share * (1 + odds)) / (1 - share), noise
+        return odds + (score / information + (1 - left) * (1 + odds)) / left, noise
 
     def draw_events(
         self, rng: np.random.Generator, counts: CountBatch, estimates: Estimates

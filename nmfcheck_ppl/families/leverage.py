@@ -14,6 +14,7 @@ from ..parameters.priors import Prior
 from .family import Freedom
 
 _IN_USE = 1e-6  # a topic with a smaller share of a row or column sits on the boundary
+_LEAST_LEFT, _STEPS = 0.05, 8
 
 # From counts, rates and dispersions: a cell's weight w, near 0 if it is almost surely zero; and
 # w x its squared Pearson residual.
@@ -35,30 +36,31 @@ def freedom_of(estimates: Estimates, n_fixed: int, prior: Prior | None) -> Freed
 def residual_sums(
     weigh: Weigh, cells: Iterator[Cells], estimates: Estimates, freedom: Freedom, axis: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """By row or by column, the sums of w, w^2 and w x squared residual; and the w absorbed."""
-    sums = [np.zeros((3, *side.shape)) for side in estimates[2:4]]
+    """By row or by column, the sums of w, w^2 and w x squared residual; and the noise left."""
+    sums, others = np.zeros((3, *freedom[axis].shape)), np.zeros(freedom[1 - axis].shape)
     for block in cells:
         rates = np.maximum(block.rates, 1e-100)
         weights, weighted_squares = weigh(block.counts, rates, estimates.dispersions(block))
         counted = weights * block.weights
-        for i, values in enumerate((counted, counted * weights)):
-            block.add_to(sums[0][i], 0, values)
-            block.add_to(sums[1][i], 1, values)
-        block.add_to(sums[axis][2], axis, weighted_squares * block.weights)
-    typical = [squares / np.maximum(weight, 1e-300) for weight, squares, _ in sums]
-    weights = sums[axis][0]
-    return sums[axis], np.minimum(absorbed(freedom, typical, weights, axis), 0.95 * weights)
+        block.add_to(others, 1 - axis, counted)
+        for total, values in zip(
+            sums, (counted, counted * weights, weighted_squares * block.weights), strict=True
+        ):
+            block.add_to(total, axis, values)
+    weights = np.maximum(sums[0], 1e-100)
+    crossing = np.average(freedom[1 - axis], axis=1, weights=others + 1e-100, keepdims=True)
+    return sums, share_left(freedom[axis] * sums[1] / weights**2, leverages(weights, crossing))
 
 
-def absorbed(
-    freedom: Freedom, typical: list[np.ndarray], weights: np.ndarray, axis: int
-) -> np.ndarray:
-    """Each row's or column's sum of leverage x w, given every row's and column's typical w.
+def leverages(weights: np.ndarray, n_parameters: np.ndarray) -> np.ndarray:
+    """Each item's part in the parameters of a line that crosses them all. None has more than 1."""
+    half = weights.sum(axis=1, keepdims=True) / np.maximum(n_parameters, 1e-9)
+    for _ in range(_STEPS):  # the weight at which an item's leverage is a half
+        total = (weights / (weights + half)).sum(axis=1, keepdims=True)
+        half *= total / np.maximum(n_parameters, 1e-9)
+    return weights / (weights + half)
 
-    It has its own leverage, and of the other side's a share that goes by its weight.
-    """
-    shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-    of_others = (freedom[1 - axis] * typical[1 - axis]).sum(axis=1, keepdims=True) * shares
-    # Rows and columns count twice the k x k ways to remix the topics.
-    remixes = (freedom[0].mean(axis=1) * freedom[1].mean(axis=1))[:, None] * shares
-    return np.maximum((freedom[axis] - remixes) * typical[axis] + of_others, 0)
+
+def share_left(of_its_own: np.ndarray, of_the_others: np.ndarray) -> np.ndarray:
+    """Of an item's noise, after its own parameters and the other side's have each taken theirs."""
+    return np.maximum(np.maximum(1 - of_its_own, 0) * np.maximum(1 - of_the_others, 0), _LEAST_LEFT)

@@ -82,18 +82,16 @@ class NegativeBinomial(GammaPoisson):
         self, counts: CountBatch, estimates: Estimates, freedom: Freedom, folds: Folds | None
     ) -> tuple[np.ndarray, Noise]:
         cells, axis = self.covering_cells(counts, estimates, folds), int(self.by != "doc")
-        (weights, squares, pearsons), absorbed = residual_sums(
-            _weigh, cells, estimates, freedom, axis
-        )
+        (weights, squares, pearsons), left = residual_sums(_weigh, cells, estimates, freedom, axis)
         weights, present = np.maximum(weights, 1e-100), self.present_dispersions(estimates)
-        typical, information = squares / weights, squares * (1 - absorbed / weights) + 1e-100
+        typical, information = squares / weights, squares * left + 1e-100
 
         def noise(mean: np.ndarray) -> np.ndarray:
             # 2 + 2 x dispersion at small rates, rising to 2 + 6 x dispersion at large ones.
             at_one_cell = 2 + 2 * mean + 4 * mean * np.minimum(mean * typical, 1)
             return at_one_cell * np.maximum(1 + (mean - present) * typical, 1e-3) ** 2 / information
 
-        return present + (pearsons - weights + absorbed) / information, noise
+        return present + (pearsons - weights * left) / information, noise
 
     def draw_noise(self, rng: np.random.Generator, x: Any, rates: Any, dispersions: Any) -> Any:
         return standard_gammas(rng, 1 / dispersions + x) / (1 / dispersions + rates)

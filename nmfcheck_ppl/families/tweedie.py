@@ -111,9 +111,9 @@ class Tweedie(Family):
         self, counts: CountBatch, estimates: Estimates, freedom: Freedom, folds: Folds | None
     ) -> Estimates:
         cells = self.covering_cells(counts, estimates, folds)
-        sums, absorbed = residual_sums(self._weigh, cells, estimates, freedom, 0)
-        (weight, _, pearson), leverage = sums.sum(axis=2), absorbed.sum(axis=1)
-        shared = np.maximum(estimates.mean_dispersions * pearson / (weight - leverage), 1e-300)
+        (weights, _, pearsons), left = residual_sums(self._weigh, cells, estimates, freedom, 0)
+        ratios = pearsons.sum(axis=1) / (weights * left).sum(axis=1)
+        shared = np.maximum(estimates.mean_dispersions * ratios, 1e-300)
         return estimates._replace(row_dispersions=np.repeat(shared[:, None], counts.shape[1], 1))
 
     def _weigh(self, x: np.ndarray, rates: np.ndarray, dispersions: np.ndarray) -> tuple[Any, Any]:

@@ -31,13 +31,14 @@ COUNT_FAMILIES: tuple[Family, ...] = (  # the simplest first
     NegativeBinomial("term"),
     Bursty(),
 )
-TOO_CLOSE = 3.0  # log-likelihoods that differ by less are no evidence, whatever their error
 
 _MOST_NONZEROS, _MOST_CELLS = 150_000, 8_000_000
 _ENOUGH_DOCS = 1000  # a sample keeps so many before it leaves out terms
 _ENOUGH_HIDDEN = 2500  # nonzeros; a small matrix hides several fifths in turn to reach them
 _TOL = 0.05
-_WILD = 1e-3
+# Log-likelihoods. A true model loses the first under once in a thousand times.
+_CONVINCING, _WORTHWHILE_A_NONZERO = 7, 0.005
+_WILD, _MOST_LEVERAGE = 1e-3, 0.8
 _FIRST_DISPERSION = 0.3
 
 
@@ -50,11 +51,14 @@ class Tried(NamedTuple):
     odds: np.ndarray  # the variance over the mean, less 1
     wider_odds: np.ndarray  # with the rates' own errors
     scores: np.ndarray
+    places: tuple[np.ndarray, np.ndarray]  # each hidden cell's row and column
+    least_gain: float  # a smaller one is not worth a step, whatever its error
 
     def gain_over(self, other: "Tried") -> tuple[float, float]:
-        """In log-likelihood, with its standard error."""
+        """In log-likelihood, with its standard error. A row's or a column's cells err together."""
         gains = self.scores - other.scores
-        return float(gains.sum()), float(np.linalg.norm(gains - gains.mean()))
+        errors = (np.linalg.norm(np.bincount(at, gains - gains.mean())) for at in self.places)
+        return float(gains.sum()), float(max(errors))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,13 +144,23 @@ class Sample:
         return np.concatenate(parts).astype(float)
 
     @cached_property
-    def hidden_rows(self) -> np.ndarray:
-        return np.concatenate([np.repeat(rows, len(columns)) for _, rows, columns in self.blocks])
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        grids = [np.meshgrid(rows, columns, indexing="ij") for _, rows, columns in self.blocks]
+        rows, columns = (np.concatenate(side, axis=None) for side in zip(*grids, strict=True))
+        return rows, columns
+
+    @cached_property
+    def least_gain(self) -> float:
+        return max(_CONVINCING, _WORTHWHILE_A_NONZERO * np.count_nonzero(self.hidden))
 
     @cached_property
     def base(self) -> Tried:
         """The model that the sample came with."""
-        return self._with_own_noise(self.family, self.start.take([0] * len(self.seen)))
+        start = self._fresh_noise(self.family, self.start.take([0] * len(self.seen)))
+        # Its rivals go on from here, so it must have nothing left to gain from going on.
+        estimator = self.estimator(self.family)
+        found = estimator.descend(self.seen, start, folds=self.folds, em_steps=4)
+        return self.tried(self.family, found.estimates)
 
     def estimator(self, family: Family) -> Estimator:
         """The prior keeps a fit from ruling out a pair that it has not seen."""
@@ -161,11 +175,16 @@ class Sample:
         """
 
         def relatives(kind: int) -> dict[Family, Tried]:
-            found, start = {}, base.estimates
+            found, shared = {}, None
             for family in (family for family in families if family.cell_terms == kind):
-                is_new = family.cell_by_cell != self.family
-                found[family] = self._with_own_noise(family.cell_by_cell, start) if is_new else base
-                start = found[family].estimates if family.dispersion_by == "shared" else start
+                own = family.cell_by_cell
+                if own == self.family:
+                    found[family] = base
+                else:
+                    found[family] = self.tried(
+                        own, shared or self._fresh_noise(own, base.estimates)
+                    )
+                shared = found[family].estimates if own.dispersion_by == "shared" else shared
             return found
 
         families = list(families)
@@ -174,12 +193,12 @@ class Sample:
             found = ChainMap(*thread_map(relatives, {family.cell_terms for family in families}))
         return {family: found[family] for family in families}
 
-    def _with_own_noise(self, family: Family, start: Estimates) -> Tried:
+    def _fresh_noise(self, family: Family, start: Estimates) -> Estimates:
         """The dispersions begin afresh, because the start's have seen the hidden cells."""
         start = start.with_dispersion(_FIRST_DISPERSION if family.dispersion_by else 1)
         for _ in range(2):
             start = self.estimator(family).with_dispersions(self.seen, start, self.folds)
-        return self.tried(family, start)
+        return start
 
     def tried(self, family: Family, start: Estimates) -> Tried:
         """Refit each turn from a start that is near, and score its hidden cells."""
@@ -203,21 +222,32 @@ class Sample:
         rates = np.maximum(rates, 1e-9)
         if family.support != "counts":
             scores = family.log_prob(self.hidden, rates, dispersions)
-            return Tried(family, estimates, rates, dispersions, dispersions, scores)
+            return Tried(
+                family,
+                estimates,
+                rates,
+                dispersions,
+                dispersions,
+                scores,
+                self.places,
+                self.least_gain,
+            )
         # A predicted rate has an error of its own, which would otherwise count for wider noise.
         ratios = family.variance(rates, dispersions) / rates
-        wider = ratios * (1 + np.minimum(leverages, 1)) - 1
+        wider = ratios / (1 - np.minimum(leverages, _MOST_LEVERAGE)) - 1
         # A few wild predictions must not decide, so every law has a faint geometric tail.
         tail = np.log(_WILD) + self.hidden * np.log(rates) - (self.hidden + 1) * np.log1p(rates)
         scores = np.logaddexp(negative_binomial_log_prob(self.hidden, rates, wider) - _WILD, tail)
-        return Tried(family, estimates, rates, ratios - 1, wider, scores)
+        return Tried(
+            family, estimates, rates, ratios - 1, wider, scores, self.places, self.least_gain
+        )
 
 
 def simplest_of_the_best(tried: Mapping[Family, Tried]) -> Family:
-    """The first whose score is within one standard error of the best."""
+    """The first whose score is within one standard error of the best, or all but equals it."""
     best = max(tried.values(), key=lambda one: one.scores.sum())
     gaps = ((family, *best.gain_over(one)) for family, one in tried.items())
-    return next(family for family, gap, error in gaps if gap <= max(error, TOO_CLOSE))
+    return next(family for family, gap, error in gaps if gap <= max(error, best.least_gain))
 
 
 def deal(totals: np.ndarray, rng: np.random.Generator) -> np.ndarray:

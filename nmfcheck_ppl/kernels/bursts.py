@@ -60,8 +60,8 @@ def count_bursts(rng: np.random.Generator, counts: np.ndarray, sizes: np.ndarray
         size = max(sizes[at], 1e-100)
         for j in range(1, min(counts[at], _ONE_BY_ONE)):
             bursts[at] += rng.random() * (size + j) < size
-        if (n := counts[at] - _ONE_BY_ONE) > 0:
-            low = size + _ONE_BY_ONE - 0.5
+        if counts[at] > _ONE_BY_ONE:
+            n, low = counts[at] - _ONE_BY_ONE, size + _ONE_BY_ONE - 0.5
             mean, squares = size * np.log1p(n / low), size * size * n / (low * (low + n))
             trials = min(n, max(round(mean * mean / squares), 1))
             bursts[at] += rng.binomial(trials, min(mean / trials, 1))
