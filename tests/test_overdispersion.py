@@ -52,7 +52,7 @@ def test_numbers_of_bursts_have_their_mean_and_variance(count, size):
 def test_nothing_bursty_forms_every_cell(monkeypatch):
     """Dense blocks are read only from corners of a bounded size."""
     rng = np.random.default_rng(0)
-    X = sparse.random_array((3000, 3000), density=0.004, rng=rng).ceil()
+    X = sparse.random_array((2500, 3000), density=0.004, rng=rng).ceil()
     blocks, widths = Estimates.rate_blocks, []
     monkeypatch.setattr(
         Estimates, "rate_blocks", lambda e, i: widths.append(e.factors.shape[1]) or blocks(e, i)
@@ -61,7 +61,7 @@ def test_nothing_bursty_forms_every_cell(monkeypatch):
     assert "left_out" not in groups_of(idata) and max(widths) <= 500
     prior = nc.Prior().scaled_to(X, 2)
     density = handlers.trace(handlers.seed(nc.models.bursty_nmf, 0)).get_trace(prior, X)["counts"]
-    assert "3000,3000" not in str(
+    assert "2500,3000" not in str(
         jax.make_jaxpr(lambda: density["fn"].log_prob(density["value"]))()
     )
 

@@ -13,7 +13,7 @@ Noise = Callable[[np.ndarray], np.ndarray]  # each estimate's variance, if this 
 LARGEST = 1e4
 _STEPS = 6
 _KNOT_RATIO = 4  # between the frequencies at which a mean is learned
-_LOWEST_SHARE = 0.05  # of its mean, below which no item's dispersion falls
+_LOWEST_SHARES = 0.05, 0.15  # of its mean, below which a sure and an unsure estimate do not fall
 
 
 def pooled(own: np.ndarray, noise: Noise, present: np.ndarray, least: float) -> np.ndarray:
@@ -40,10 +40,10 @@ def shrunk(
         weights = ((relative.min(axis=1, keepdims=True) + spread) / (relative + spread)) ** 2
         surplus = (own / means - 1) ** 2 - relative
         spread = np.maximum(np.average(surplus, axis=1, weights=weights, keepdims=True), 0)
-    # A few huge dispersions make a wide spread, which is no reason to believe in tiny ones.
-    spread = np.where(own < means, np.minimum(spread, 1), spread)
     kept = spread / (spread + relative)
-    return np.clip(means + kept * (own - means), _LOWEST_SHARE * means, LARGEST)
+    # A dispersion is positive, so one that is unsure is not near 0 either.
+    lowest = means * np.clip(np.sqrt(relative) / 2, *_LOWEST_SHARES)
+    return np.clip(means + kept * (own - means), lowest, LARGEST)
 
 
 def _smoother(nonzeros: np.ndarray, overall: np.ndarray) -> Callable[..., np.ndarray]:

@@ -113,7 +113,7 @@ def choose_target(topics: FittedTopics, seed: int) -> tuple[Target, Prior]:
             poisson, matrix=fit.family.draw_events(rng, counts, topics.estimates).matrix()
         )
         margins = poisson.batch.row_totals[0], poisson.batch.column_totals[0]
-    state = target.start(topics.estimates)
+    state = poisson.start(topics.estimates)
     for _ in range(_ROUNDS):
         state = next(gibbs.gibbs_chain(poisson, state, rng, _SWEEPS))
         prior = Prior(*map(_shape, allocate(rng, poisson.tokens, state.loadings, state.factors)))
