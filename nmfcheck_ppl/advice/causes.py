@@ -105,7 +105,7 @@ def _wider_noise(model: Tested) -> list[Cause]:
         evidence += f" That is little, so {model.family.noise} is nearly right."
     if model.is_ours:
         return [Cause(name, evidence, model.changed(family=family), gain)]
-    step = f"give your model {family.noise}, as docs/own-models.md shows"
+    step = "give your model a wider law for the counts, such as NegativeBinomial2"
     return [Cause(name, evidence, (step,), gain)] if model.family.variance_is_rate else []
 
 

@@ -16,7 +16,7 @@ from ..parameters.estimates import Estimates
 from ..results.netcdf import attributes
 from ..runtime.seeds import stream
 from ..runtime.threads import serial_blas
-from ..solver.search import converge, search_with_groups
+from ..solver.search import even_margins, search
 from .rootogram import count_bins, coverage, expected_cells
 
 MORE_TOPICS = 1, 2, 4  # added in turn, for as long as they help
@@ -69,14 +69,11 @@ def adjustment_trial(topics: FittedTopics, groups: np.ndarray, seed: int) -> dic
     ones = np.ones((groups.max() + 1, sample.counts.shape[2]))
     fixed, rng = sample.start.factors[0, :, : fit.n_fixed], stream(seed, "adjusted starts")
     with serial_blas():
-        # The fit may have spent a topic on the groups, so a fresh search is tried too.
-        fresh = search_with_groups(
-            estimator, sample.counts, codes, len(ones), fit.k, fixed, 2, rng, shake=False
-        )
-        starts = converge(estimator, sample.counts, sample.start.adjusted(ones, codes)), fresh
-        both = [
-            sample.tried(sample.family, s.estimates.take([0] * len(sample.seen))) for s in starts
-        ]
+        # The fit may have spent a topic on the groups, so a fresh start is tried too.
+        even = even_margins(sample.counts, codes, len(ones))
+        fresh = search(estimator, sample.counts, fit.k, fixed, 1, rng, adjusted_as=even).estimates
+        starts = sample.base.estimates.adjusted(ones, codes), fresh.take([0] * len(sample.seen))
+        both = [sample.tried(sample.family, start) for start in starts]
         best = max(both, key=_score)
         # A luckier search is no merit of the adjustments.
         plain = best.estimates.adjusted(ones[:1], np.zeros_like(codes))

@@ -110,12 +110,8 @@ def search_with_groups(
 
     One search begins with no adjustments, and one with those that even out the groups' margins.
     """
-    margins = (
-        counts.row_totals[:, :, None],
-        (counts.column_totals / counts.row_totals.sum())[..., None],
-    )
-    plain = Estimates.of(*margins).adjusted(np.ones((n_groups, counts.shape[2])), groups)
-    even = with_adjustments(Poisson(), counts, plain, 0, None)
+    even = even_margins(counts, groups, n_groups)
+    plain = even.adjusted(np.ones(even.adjustments.shape[1:]), groups)
 
     def evidence(solution: Solution) -> float:
         family, estimates = estimator.family, solution.estimates
@@ -124,6 +120,14 @@ def search_with_groups(
 
     found = (search(estimator, counts, *arguments, adjusted_as=a, **options) for a in (plain, even))
     return max(found, key=evidence)
+
+
+def even_margins(counts: CountBatch, groups: np.ndarray, n_groups: int) -> Estimates:
+    """One topic, with the adjustments that make up for the groups' differences from it."""
+    shares = counts.column_totals / counts.row_totals.sum()
+    plain = Estimates.of(counts.row_totals[:, :, None], shares[:, :, None])
+    plain = plain.adjusted(np.ones((n_groups, counts.shape[2])), groups)
+    return with_adjustments(Poisson(), counts, plain, 0, None)
 
 
 def converge(
