@@ -24,7 +24,7 @@ SIZES = {
 }
 
 
-def trial(cell: str, index: int, folder: Path | None, stream: str = "adjusting") -> dict[str, Any]:
+def trial(cell: str, index: int, folder: Path | None, stream: str = "batches") -> dict[str, Any]:
     """Two to four batches differ by about 50%, and the first uses topic 0 three times as much."""
     (kind, family, *case), rng = cell.split("/"), cases.generator(stream, cell, index)
     truth, n_groups = cases.truth(case[0] if case else "planted", rng, folder), 2 + index % 3
@@ -57,9 +57,11 @@ def trial(cell: str, index: int, folder: Path | None, stream: str = "adjusting")
         return shares[is_first].mean() - shares[~is_first].mean()
 
     cosine, topic = matched(fit)
+    clean = cases.draw_family(family.replace("multinomial", "poisson"), rates / multipliers, rng)
     return {
         "cosine": cosine,
         "unadjusted": matched(nc.fit(counts, truth.k, **options))[0],
+        "without batches": matched(nc.fit(clean, truth.k, **options))[0],
         "kept": difference(fit.loadings.values, topic) / difference(loadings, 0),
         "warned": bool(cautions),
     }
@@ -69,7 +71,9 @@ def main() -> None:
     runs = study.run("adjusting", trial, SIZES, study.arguments(__doc__))
     is_level = runs["cell"].str.startswith("level")
     by_cell = runs[~is_level].groupby("cell", sort=False)
-    table = by_cell[["unadjusted", "cosine", "kept", "warned"]].mean().astype(float)
+    table = (
+        by_cell[["unadjusted", "cosine", "without batches", "kept", "warned"]].mean().astype(float)
+    )
     study.show("The worst topic", table.assign(least=by_cell["cosine"].min(), runs=by_cell.size()))
     by_cell = runs[is_level].groupby("cell", sort=False)
     table = by_cell[["rejected", "withheld", "z"]].mean().astype(float)

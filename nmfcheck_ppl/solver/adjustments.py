@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..families.family import Family
+from ..families.leverage import leverages, share_left
 from ..kernels.batch import CountBatch
 from ..kernels.residuals import group_pulls
 from ..parameters.empty_cells import all_seen, empty_sums
@@ -47,7 +48,11 @@ def group_evidence(
     in_logs = down * np.divide(weight, up, out=np.ones_like(up), where=up > 0) + 1e-100
     step = np.maximum(1 + (up - down) / in_logs, (up > 0) / _LARGEST_FALL)
     own, information = present * step, in_logs / present
-    return GroupEvidence(own, information, _variance(own, information))
+    # The loadings have taken in a share of each difference, which must not pass for a small spread.
+    k = np.full((len(own), 1), estimates.loadings.shape[2])
+    left = share_left(np.zeros(1), leverages(in_logs.sum(axis=1), k))[:, None]
+    whole = np.maximum(present + (own - present) / left, 0)
+    return GroupEvidence(own, information, _variance(whole, information * left))
 
 
 def with_adjustments(
@@ -73,7 +78,10 @@ def adjustment_cost(family: Family, counts: CountBatch, estimates: Estimates) ->
     """What integrating the multipliers out takes from one fit's log-likelihood, after Laplace."""
     evidence, values = group_evidence(family, counts, estimates), estimates.adjustments
     penalty = (values - 1 - np.log(values)) / evidence.variance
-    return float(np.sum(penalty + np.log1p(evidence.information * evidence.variance) / 2))
+    widths = 1 + evidence.information * evidence.variance
+    # What a term's groups have in common is its factors', and costs nothing here.
+    refund = np.log(np.average(1 / widths, axis=1, weights=evidence.information))
+    return float(penalty.sum() + (np.log(widths).sum() + refund.sum()) / 2)
 
 
 def _variance(own: np.ndarray, information: np.ndarray) -> np.ndarray:

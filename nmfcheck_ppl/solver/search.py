@@ -6,7 +6,7 @@ a poorer optimum, the test would blame the model for it.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def search(
 ) -> Solution:
     """All starts run a short heat, the best third run on, and the winner converges.
 
-    They race with the adjustments of `adjusted_as`, and only the winner estimates its own.
+    The heat is run with the adjustments of `adjusted_as`, and those who run on estimate their own.
     """
     trial = replace(estimator, tol=max(estimator.tol, _TRIAL_TOL))
     options: dict[str, Any] = {"folds": folds, "on_iteration": on_iteration}
@@ -86,7 +86,11 @@ def search(
             )
         )
 
-    winner = min(map(run_on, leaders), key=lambda run: run.objective[0])
+    if starts.is_adjusted and folds is None and len(leaders) > 1:
+        rivals = (run.then(converge(trial, counts, run.estimates, **options)) for run in leaders)
+        winner = max(rivals, key=partial(_evidence, estimator.family, counts))
+    else:
+        winner = min(map(run_on, leaders), key=lambda run: run.objective[0])
     is_cheap = len(counts.values) * k < _CHEAP and estimator.family.variance_is_rate
     is_sparse = len(counts.values) < 0.9 * counts.shape[1] * counts.shape[2]
     for _ in range(_MAX_SHAKES if shake and is_cheap and is_sparse and n_starts > 1 else 0):
@@ -113,13 +117,14 @@ def search_with_groups(
     even = even_margins(counts, groups, n_groups)
     plain = even.adjusted(np.ones(even.adjustments.shape[1:]), groups)
 
-    def evidence(solution: Solution) -> float:
-        family, estimates = estimator.family, solution.estimates
-        likelihood = family.log_likelihoods(counts, estimates).sum()
-        return likelihood - adjustment_cost(family, counts, estimates)
-
     found = (search(estimator, counts, *arguments, adjusted_as=a, **options) for a in (plain, even))
-    return max(found, key=evidence)
+    return max(found, key=partial(_evidence, estimator.family, counts))
+
+
+def _evidence(family: Family, counts: CountBatch, run: Solution) -> float:
+    """It compares fits whose adjustments and dispersions differ, which the objective cannot."""
+    likelihood = family.log_likelihoods(counts, run.estimates).sum()
+    return likelihood - adjustment_cost(family, counts, run.estimates)
 
 
 def even_margins(counts: CountBatch, groups: np.ndarray, n_groups: int) -> Estimates:
