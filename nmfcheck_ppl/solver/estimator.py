@@ -89,6 +89,7 @@ class Estimator:
             )
             estimates = self.with_the_rest(counts, solutions[-1].estimates, folds)
         last = self.descend(counts, estimates, folds=folds, em_steps=0 if solutions else 1)
+        counts.layouts.clear()  # the statistics need that memory
         solution = reduce(Solution.then, [*solutions, last])
         return solution._replace(estimates=self.with_dispersions(counts, last.estimates, folds))
 
