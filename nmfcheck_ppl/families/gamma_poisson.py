@@ -39,7 +39,10 @@ class GammaPoisson(Family):
 
     @property
     def noise(self) -> str:
-        each = {"shared": "", "term": " by term", "doc": " by document"}[self.by]
+        each = {"shared": " with one dispersion", "term": " by term", "doc": " by document"}[
+            self.by
+        ]
+        each = "" if self.by == "shared" == self.choices[0] else each
         return f"{self.label.replace('_', ' ')} noise{each}"
 
     @classmethod
