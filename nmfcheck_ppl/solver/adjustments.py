@@ -55,23 +55,41 @@ def group_evidence(
     return GroupEvidence(own, information, _variance(whole, information * left))
 
 
+class Course(NamedTuple):
+    """How each member's adjustments have been moving."""
+
+    last: np.ndarray  # the last step's end, before its momentum
+    streak: np.ndarray  # steps since the last overshoot
+    to_gain: np.ndarray  # roughly, in log-likelihood
+
+
 def with_adjustments(
-    family: Family, counts: CountBatch, estimates: Estimates, n_fixed: int, folds: Folds | None
-) -> Estimates:
+    family: Family, counts: CountBatch, estimates: Estimates, n_fixed: int,
+    folds: Folds | None = None, course: Course | None = None,
+) -> tuple[Estimates, Course]:  # fmt: skip
     """One step from the present adjustments.
 
     What a term's groups have in common moves to its factors, and what a group's terms have in
-    common to its loadings. Alternating steps would only creep there.
+    common to its loadings. Alternating steps would only creep there. They also creep where a topic
+    can stand in for a group, so the steps gather momentum (O'Donoghue and Candes 2015).
     """
-    evidence = group_evidence(family, counts, estimates, folds)
+    evidence, present = group_evidence(family, counts, estimates, folds), estimates.adjustments
     kept, own = evidence.kept + 1e-100, evidence.own + 1e-100
     by_term = np.average(own, axis=1, weights=kept, keepdims=True).clip(min=1e-3)
     by_group = np.average(own / by_term, axis=2, weights=kept, keepdims=True).clip(min=1e-3)
-    adjustments = np.maximum(1 + kept * (own / (by_term * by_group) - 1), 1e-9)
+    plain = np.maximum(1 + kept * (own / (by_term * by_group) - 1), 1e-9)
     factors = estimates.factors.copy()
     factors[:, :, n_fixed:] *= by_term.mT
     loadings = estimates.loadings * by_group[:, estimates.groups[0]]
-    return estimates._replace(loadings=loadings, factors=factors, adjustments=adjustments)
+
+    last, streak = course[:2] if course else (present, np.full(len(present), -1))
+    slopes = (evidence.information + 1 / evidence.variance) * (plain - present)
+    gain = (slopes * (plain - last) / np.maximum(plain, present)).sum(axis=(1, 2))
+    streak = np.where(gain > 0, streak + 1, 0)
+    onward = np.clip(plain / last, 1 / 2, 2) ** (streak / (streak + 3))[:, None, None]
+    moved = estimates._replace(loadings=loadings, factors=factors, adjustments=plain * onward)
+    # The less they are shrunk, the less of what is left a step gains.
+    return moved, Course(plain, streak, np.abs(gain) / (1.01 - kept.mean(axis=(1, 2))))
 
 
 def adjustment_cost(family: Family, counts: CountBatch, estimates: Estimates) -> float:

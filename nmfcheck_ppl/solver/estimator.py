@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -24,7 +25,8 @@ from .sparse_pass import SparsePass
 
 _MOST_ITERATIONS = 2000
 _FIRST_ITERATIONS = 3  # of a refit, before its dispersions and adjustments are estimated
-_ADJUSTING_ROUNDS = 3
+_ADJUSTING_ROUNDS = 100
+_CREEP = 0.3  # of the tolerance, since what is left to gain is only a guess
 _FLOAT32_NOISE = 4e-7  # the objective's rounding error, over the root of the counts' sum of squares
 
 
@@ -42,6 +44,13 @@ class Solution(NamedTuple):
     def run(self, i: int) -> "Solution":
         """The batch of one run."""
         return Solution(self.estimates.take([i]), *(field[i : i + 1] for field in self[1:]))  # type: ignore[arg-type]
+
+    @classmethod
+    def join(cls, runs: Sequence["Solution"]) -> "Solution":
+        estimates, *arrays, traces = zip(*runs, strict=True)
+        return cls._make(
+            [Estimates.join(estimates), *map(np.concatenate, arrays), [*chain(*traces)]]
+        )
 
     def history(self, began: float) -> pd.DataFrame:
         """The first run's deviance, and the seconds since `began`, by iteration."""
@@ -82,28 +91,42 @@ class Estimator:
 
     def refit(self, counts: CountBatch, start: Estimates, folds: Folds | None = None) -> Solution:
         """Fit each member from a start that is near, with any dispersions and adjustments."""
-        solutions, estimates = [], start
-        for _ in range(_ADJUSTING_ROUNDS if start.is_adjusted else self.needs_rounds(start)):
-            solutions.append(
-                self.descend(counts, estimates, folds=folds, max_iterations=_FIRST_ITERATIONS)
-            )
-            estimates = self.with_the_rest(counts, solutions[-1].estimates, folds)
+        if start.is_adjusted:
+            solutions = [self.adjust(counts, start, folds)]
+        else:
+            n_rounds = int(self.family.rates_depend_on_dispersion)
+            solutions = [self._step(counts, start, folds, 1) for _ in range(n_rounds)]
+        estimates = solutions[0].estimates if solutions else start
         last = self.descend(counts, estimates, folds=folds, em_steps=0 if solutions else 1)
         counts.layouts.clear()  # the statistics need that memory
         solution = reduce(Solution.then, [*solutions, last])
         return solution._replace(estimates=self.with_dispersions(counts, last.estimates, folds))
 
-    def needs_rounds(self, estimates: Estimates) -> bool:
-        """Whether the loadings and factors depend on parameters that `descend` holds still."""
-        return self.family.rates_depend_on_dispersion or estimates.is_adjusted
+    def adjust(self, counts: CountBatch, start: Estimates, folds: Folds | None) -> Solution:
+        """Step the topics and the adjustments in turn. No member's end depends on the others."""
+        nonzeros = np.maximum(counts.row_nonzeros.sum(axis=1), 1)
+        enough = self.family.tolerances(self.tol, nonzeros, counts.sum_of_squares)[0] * _CREEP
+        solution, course = self._step(counts, start, folds, 1), None
+        ends: dict[int, Solution] = {}
+        for i in range(_ADJUSTING_ROUNDS):
+            estimates, course = with_adjustments(
+                self.family, counts, solution.estimates, self.n_fixed, folds, course
+            )
+            solution = solution.then(self._step(counts, estimates, folds, 0))
+            has_ended = (course.to_gain < enough) | (i + 1 == _ADJUSTING_ROUNDS)
+            ends = {run: solution.run(run) for run in np.flatnonzero(has_ended).tolist()} | ends
+            if len(ends) == len(has_ended):
+                break
+        return Solution.join([ends[run] for run in sorted(ends)])
 
-    def with_the_rest(
-        self, counts: CountBatch, estimates: Estimates, folds: Folds | None = None
-    ) -> Estimates:
-        """One step on those parameters."""
-        if estimates.is_adjusted:
-            estimates = with_adjustments(self.family, counts, estimates, self.n_fixed, folds)
-        return self.with_dispersions(counts, estimates, folds)
+    def _step(
+        self, counts: CountBatch, start: Estimates, folds: Folds | None, em_steps: int
+    ) -> Solution:
+        """A few iterations, and then one step on the dispersions."""
+        step = self.descend(
+            counts, start, folds=folds, em_steps=em_steps, max_iterations=_FIRST_ITERATIONS
+        )
+        return step._replace(estimates=self.with_dispersions(counts, step.estimates, folds))
 
     def with_dispersions(
         self, counts: CountBatch, estimates: Estimates, folds: Folds | None = None

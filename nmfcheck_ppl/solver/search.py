@@ -132,7 +132,7 @@ def even_margins(counts: CountBatch, groups: np.ndarray, n_groups: int) -> Estim
     shares = counts.column_totals / counts.row_totals.sum()
     plain = Estimates.of(counts.row_totals[:, :, None], shares[:, :, None])
     plain = plain.adjusted(np.ones((n_groups, counts.shape[2])), groups)
-    return with_adjustments(Poisson(), counts, plain, 0, None)
+    return with_adjustments(Poisson(), counts, plain, 0)[0]
 
 
 def converge(
@@ -145,8 +145,13 @@ def converge(
 ) -> Solution:
     """Fit one matrix from one start, whose dispersions and adjustments may be far off."""
     stages, estimates = [], start
-    for i in range(_MOST_ROUNDS * estimator.needs_rounds(start)):
-        estimates = estimator.with_the_rest(counts, estimates, folds)
+    if start.is_adjusted:
+        # Before the topics move, or they would take the groups' differences in.
+        estimates = with_adjustments(estimator.family, counts, start, estimator.n_fixed, folds)[0]
+        stages.append(estimator.adjust(counts, estimates, folds))
+        estimates = stages[-1].estimates
+    for i in range(_MOST_ROUNDS * estimator.family.rates_depend_on_dispersion):
+        estimates = estimator.with_dispersions(counts, estimates, folds)
         most = _HEAT_ITERATIONS * (1 + i)
         stages.append(
             estimator.descend(counts, estimates, folds=folds, max_iterations=most, **options)

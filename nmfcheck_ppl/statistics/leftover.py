@@ -38,7 +38,7 @@ def _of_one(whole: FactorPrediction) -> float:
     x, rates = (
         np.vstack(parts) for parts in zip(*(b[3:5] for b in corner.all_cells()), strict=True)
     )
-    loadings, factors, by_row, by_column = (array[0] for array in corner.estimates[:4])
+    loadings, _, by_row, by_column = (array[0] for array in corner.estimates[:4])
     odds, at = by_row[0] * by_column, np.nonzero(x)
     a_token = empty_cell(BURSTY, 1.0, odds)[0]
     # The number of bursts that a count implies has a known mean, and no heavy tail.
@@ -46,32 +46,29 @@ def _of_one(whole: FactorPrediction) -> float:
     bursts[at] = -rates[at] * cell(BURSTY, x[at], np.maximum(rates[at], 1e-100), odds[at[1]])[1]
     sizes = whole.estimates.sizes[0, rows, None], whole.estimates.column_sizes[0, columns]
     leverages = loadings.shape[1] * rates * sum(1 / (size + 1e-100) for size in sizes)
-    pattern = _pattern(bursts, expected, loadings, factors * a_token[:, None])
+    pattern = _pattern(bursts, expected, loadings.shape[1])
     return pattern + _zeros(x == 0, expected, leverages)
 
 
-def _pattern(
-    bursts: np.ndarray, expected: np.ndarray, loadings: np.ndarray, factors: np.ndarray
-) -> float:
+def _pattern(bursts: np.ndarray, expected: np.ndarray, k: int) -> float:
     """How far the residuals' largest eigenvalue stands above the next ones, roughly as a z.
 
     A ratio of gaps hardly depends on the noise's size or law (after Onatski 2009).
     """
     scales = 1 / np.sqrt(expected + _SMALL)
     squares = ((bursts - expected) * scales) ** 2
-    by_column, floor = np.ones(len(factors)), _SMALL / 2 * squares.mean() + 1e-100
+    by_column, floor = np.ones(bursts.shape[1]), _SMALL / 2 * squares.mean() + 1e-100
     for _ in range(3):  # the same noise in every row and column
         by_row = 1 / (squares @ by_column / len(by_column) + floor)
         by_column = 1 / (by_row @ squares / len(by_row) + _SMALL / 2)
     scales *= np.outer(np.sqrt(by_row), np.sqrt(by_column))
-    rest = ((bursts - expected) * scales).astype(np.float32)
-    # A loading of 0 cannot take in its noise, which would pass for a pattern along its topic.
-    for side, typical in ((loadings, scales.mean(axis=1)), (factors, scales.mean(axis=0))):
-        basis = np.linalg.qr(side * typical[:, None])[0].astype(np.float32)
-        rest = (rest - basis @ (basis.T @ rest)).T
-    rank = max(min(rest.shape) - loadings.shape[1], 1)
-    gram = rest.T @ rest if len(rest) > len(rest.T) else rest @ rest.T
-    values = np.linalg.eigvalsh(gram)[::-1].astype(float)
+    # A fit's weak topics may follow noise and leave true ones in the residuals. So the fitted
+    # topics are put back, and the matrix's own k strongest directions are set aside.
+    by_row, by_column = scales.mean(axis=1), scales.mean(axis=0) / scales.mean()
+    whole = (bursts - expected) * scales + by_row[:, None] * expected * by_column
+    gram = whole.T @ whole if len(whole) > len(whole.T) else whole @ whole.T
+    rank = max(len(gram) - k, 1)
+    values = np.linalg.eigvalsh(gram)[rank - 1 :: -1]
     near, far = np.minimum([max(rank // 10, 1) + 1, max(rank // 3, 3) + 2], len(values) - 1)
     gaps = np.array([values[0] - values[near], values[near] - values[far]])
     gaps += 1e-6 * abs(values[0]) + 1e-30
