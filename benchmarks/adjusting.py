@@ -24,7 +24,7 @@ SIZES = {
 }
 
 
-def trial(cell: str, index: int, folder: Path | None, stream: str = "batches") -> dict[str, Any]:
+def trial(cell: str, index: int, folder: Path | None, stream: str = "groups") -> dict[str, Any]:
     """Two to four batches differ by about 50%, and the first uses topic 0 three times as much."""
     (kind, family, *case), rng = cell.split("/"), cases.generator(stream, cell, index)
     truth, n_groups = cases.truth(case[0] if case else "planted", rng, folder), 2 + index % 3

@@ -30,11 +30,13 @@ def follow(X: nc.Counts, line: str, seed: int) -> list[dict[str, Any]]:
     steps, names = [], {"nc": nc, "X": X}
     while line and len(steps) <= _MOST_STEPS:
         call, _, estimate = line.partition("  # about ")
-        began = time.perf_counter()
+        began = time.process_time()
         names["idata"] = idata = eval(f"{call[:-1]}, seed={seed}, progress=False)", names)
-        seconds, text = time.perf_counter() - began, nc.summary(idata)
+        seconds, text = time.process_time() - began, nc.summary(idata)
         z = float(idata["bootstrap"]["z"][0])
-        steps.append({"call": call, "estimate": estimate, "took": seconds, "z": z, "text": text})
+        steps.append(
+            {"call": call, "estimate": estimate, "core-seconds": seconds, "z": z, "text": text}
+        )
         line = next(iter(re.findall(r"Try: (.*)", text)), "")
     return steps
 

@@ -21,7 +21,7 @@ SIZES = {
 }
 
 
-def trial(cell: str, index: int, folder: Path | None, stream: str = "noise") -> dict[str, Any]:
+def trial(cell: str, index: int, folder: Path | None, stream: str = "bursts") -> dict[str, Any]:
     """A quarter of the level's runs have a shared dispersion, and one in five a spare topic."""
     (kind, name), rng = cell.split("/"), cases.generator(stream, cell, index)
     case = name if kind == "level" else REAL[index % len(REAL)]

@@ -116,3 +116,21 @@ def test_a_checkpoint_knows_its_groups(tmp_path):
     assert first["outer"].equals(second["outer"])
     with pytest.raises(ValueError, match="adjust_for"):
         nc.bootstrap(X, 3, **options)
+
+
+def test_groups_that_a_topic_follows_are_not_adjusted_for_unasked():
+    rng, kinds = np.random.default_rng(1), np.arange(90) % 2
+    rates = toys.rates(90, 40, length=400) * rng.lognormal(0, 1.5, (2, 40))[kinds]
+    cells = nc.Counts(rng.poisson(rates), metadata={"kind": kinds})
+    advice = " ".join(nc.summary(nc.compare_groups(cells, 3, by="kind", seed=0)).split())
+    assert "Try:" not in advice and "only if they are not what you study" in advice
+    assert "taken it out" in nc.fit(cells, 3, adjust_for="kind", seed=0).record["confounding"]
+
+
+def test_deep_counts_in_small_groups_reach_the_optimum():
+    """Topics can stand in for the groups here, and plain alternation stalls hundreds short."""
+    rng = np.random.default_rng(2)
+    rates, groups = cases.batch_effect(cases.truth("breast", rng).rates, 3, 0.5, rng)
+    fit = nc.fit(rng.poisson(rates), 5, adjust_for=groups, seed=0)
+    freedom = (21 - 5 - 2) * (96 - 5)
+    assert fit.deviance < freedom + 4 * np.sqrt(2 * freedom)  # fails under once in 10,000

@@ -72,7 +72,9 @@ def test_a_true_model_is_advised_nothing_and_gets_a_conclusion():
 
 def test_the_advice_ends_on_real_text():
     steps = chains.follow(nc.datasets.state_of_the_union(150), "nc.bootstrap(X, 3, n_outer=39)", 0)
-    assert re.search(r"bits a token\s+better", steps[0]["text"]) and "bursty" in steps[1]["call"]
+    assert (
+        re.search(r"bits\s+a\s+token\s+better", steps[0]["text"]) and "bursty" in steps[1]["call"]
+    )
     assert len(steps) <= 4 and "Conclusion: " in steps[-1]["text"]
     assert not any("excess zeros" in step["text"] for step in steps)
 

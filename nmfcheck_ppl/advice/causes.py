@@ -11,6 +11,7 @@ from ..checks.symptoms import CLEAR_Z
 from ..checks.trials import MORE_TOPICS, NOISE_DISCOUNT
 from ..data.labels import show, show_some
 from ..families.family import Family, as_family
+from ..fits.adjusting import CONFOUNDED
 from ..results.inference_data import Groups
 from ..runtime.spelling import Call, option
 from ..statistics.catalogue import STATISTICS
@@ -102,7 +103,7 @@ def _wider_noise(model: Tested) -> list[Cause]:
         name = "bursty terms" if family.dispersion_by else "noise that is too wide"
     evidence = f"{_capital(family.noise)} {_gain_text(trial, family)}."
     if _is_slight(model, trial, _SLIGHT):
-        evidence += f" That is little, so {model.family.noise} is nearly right."
+        evidence += " That is a small gain."
     if model.is_ours:
         return [Cause(name, evidence, model.changed(family=family), gain)]
     step = "give your model a wider law for the counts, such as NegativeBinomial2"
@@ -133,20 +134,26 @@ def _group_structure(model: Tested) -> list[Cause]:
         return []
     name, terms = test.attrs["grouping"], test["term"].values[test["term_p_value"].values <= alpha]
     most = f", most of all {show_some(pd.unique(terms))}" if len(terms) else ""
+    is_adjusted = "groups" in model.groups.get("fit", ())
+    most += ", even after the adjustment" * is_adjusted
     evidence = f"The groups of {show(name)} use the topics' terms differently{most}."
     if decision_of(test, alpha) is not Decision.REJECTED:
         evidence = f"The direct test does not show that the groups of {show(name)} differ."
     if "block" not in test.attrs:
-        evidence += f" If documents come in clusters, such as donors, set {option('block', ...)}."
+        evidence += (
+            f" If documents come in clusters, such as donors, name them in {option('block')}."
+        )
     if not test.get("helps", False):
         tried = " Adjusting for them does not predict held-out counts better." * ("helps" in test)
-        return [Cause("group structure", evidence + tried, ("describe the groups one by one",))]
+        step: Step = ("if the difference matters to you, fit each group's documents on their own",)
+        return [Cause("group structure", evidence + tried, step)]
     evidence += f" A model that adjusts for them {_gain_text(test, model.family)}."
-    step = (
-        model.changed(adjust=True)
-        if model.is_ours
-        else ("give your model an effect of the groups",)
-    )
+    evidence += " Adjust only for groups that are a nuisance, such as batches."
+    step = ("give your model an effect of the groups",)
+    step = model.changed(adjust=True) if model.is_ours else step
+    if test["between_groups"] > CONFOUNDED:
+        evidence += " A topic follows these groups, and adjusting would take it out."
+        step = ("only if they are not what you study, ", *step)
     return [Cause("group structure", evidence, step, float(test["gain"]))]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy.spatial.distance import cosine
 
+from ..fits.adjusting import between_groups
 from ..fits.fitted_topics import FittedTopics
 from ..fits.held_out import COUNT_FAMILIES, Sample, Tried, simplest_of_the_best
 from ..fits.prediction import FactorPrediction
@@ -79,7 +80,8 @@ def adjustment_trial(topics: FittedTopics, groups: np.ndarray, seed: int) -> dic
         plain = best.estimates.adjusted(ones[:1], np.zeros_like(codes))
         base = max(sample.base, sample.tried(sample.family, plain), key=_score)
     gain, error = np.array(best.gain_over(base)) / _unit(sample)
-    return {"gain": gain, "gain_se": error, "helps": np.int8(helps(best, base))}
+    found = {"gain": gain, "gain_se": error, "helps": np.int8(helps(best, base))}
+    return found | {"between_groups": between_groups(topics.estimates, groups)[0]}
 
 
 def helps(new: Tried, old: Tried, n_lone: int = 0) -> bool:

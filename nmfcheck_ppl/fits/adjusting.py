@@ -12,7 +12,7 @@ from ..parameters.estimates import Estimates
 from ..results.netcdf import storable
 from .foreign import to_simplex
 
-_CONFOUNDED = 0.9  # the share of the variance of some mix of topics that lies between the groups
+CONFOUNDED = 0.8  # the share of the variance of some mix of topics that lies between the groups
 
 
 def read_groups(counts: Counts, by: Any) -> xr.DataArray:
@@ -50,27 +50,40 @@ def known_groups(
     return adjustments[places], codes
 
 
-def confounding(estimates: Estimates, topics: pd.Index, groups: xr.DataArray) -> str:
-    """A caution if some mix of the topics varies between the groups and hardly within them.
+def between_groups(estimates: Estimates, codes: np.ndarray) -> tuple[float, int]:
+    """The largest share of a mix of topics' variance that is between groups, and its main topic.
 
     Only the variation within groups shows that a pattern is a topic, and not the groups' own.
     """
     masses = estimates.loadings[0] * estimates.factors[0].sum(axis=0)
     is_kept = masses.any(axis=1)
-    shares, codes = to_simplex(masses[is_kept], 1), estimates.groups[0, is_kept]
+    shares, codes = to_simplex(masses[is_kept], 1), codes[is_kept]
     centred = shares - shares.mean(axis=0)
     within = shares - pd.DataFrame(shares).groupby(codes).transform("mean").to_numpy()
     directions, sizes, basis = np.linalg.svd(centred, full_matrices=False)
     varies = sizes > 1e-3 * np.sqrt(len(shares))
     freedom = len(shares) - len(set(codes))
     if not varies.any() or freedom < 3 * varies.sum():
-        return ""
+        return 0, 0
     _, left, mixes = np.linalg.svd(within @ basis[varies].T / sizes[varies], full_matrices=False)
-    if left[-1] ** 2 * (len(shares) - 1) / freedom > 1 - _CONFOUNDED:
-        return ""
-    topic = topics[np.abs(centred.T @ (directions[:, varies] @ mixes[-1])).argmax()]
+    topic = np.abs(centred.T @ (directions[:, varies] @ mixes[-1])).argmax()
+    return max(1 - left[-1] ** 2 * (len(shares) - 1) / freedom, 0), int(topic)
+
+
+def confounding(adjusted: Estimates, topics: pd.Index, name: Any) -> str:
+    """A caution if a topic follows the groups in spite of their adjustments."""
+    share, topic = between_groups(adjusted, adjusted.groups[0])
     return (
-        f"The groups of {show(groups.attrs['name'])} and the topics cannot be told apart: the use "
-        f"of topic {topic} differs between the groups, and hardly within them. That topic may be "
+        f"The groups of {show(name)} and the topics cannot be told apart: the use of topic "
+        f"{topics[topic]} differs between the groups, and hardly within them. That topic may be "
         "an effect of the groups, and adjusting for them cannot show which it is."
-    )
+    ) * bool(share > CONFOUNDED)
+
+
+def taken_out(plain: Estimates, codes: np.ndarray, name: Any) -> str:
+    """A caution if a topic follows the groups when they are not adjusted for."""
+    return (
+        f"Without the adjustment a topic follows the groups of {show(name)}, and this fit has "
+        "taken it out. That is right for batches. If the groups are what you study, such as cell "
+        "types, do not adjust for them."
+    ) * bool(between_groups(plain, codes)[0] > CONFOUNDED)

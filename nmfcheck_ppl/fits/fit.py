@@ -243,7 +243,12 @@ class Fit:
         counts = as_counts(X, support=self.family.support)
         trained, groups = self.estimates(), None
         if self.adjustments is not None and self.groups is not None:
-            groups = read_groups(counts, self.groups.attrs["name"])
+            if (name := self.groups.attrs["name"]) not in counts.metadata:
+                raise ValueError(
+                    f"This fit is adjusted for groups, so each new document needs its group. Give "
+                    f"them as a column {show(name)} of the metadata, as in Counts(X, metadata=...)."
+                )
+            groups = read_groups(counts, name)
             known = self.adjustments.indexes["group"]
             trained = trained.adjusted(*known_groups(groups, known, self.adjustments.values))
         estimates, facts = project_rows(counts, self.labels[1], trained, self.family, self.prior)

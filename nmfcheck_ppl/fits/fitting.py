@@ -25,7 +25,7 @@ from ..runtime.spelling import option
 from ..runtime.threads import serial_blas
 from ..solver.estimator import Estimator
 from ..solver.search import converge, default_n_starts, search, search_with_groups
-from .adjusting import are_same_groups, confounding, group_codes, read_groups
+from .adjusting import are_same_groups, confounding, group_codes, read_groups, taken_out
 from .alignment import match, warn_if_by_position
 from .fit import Fit
 from .foreign import as_table
@@ -152,11 +152,15 @@ def fit(
         record={"seed": seed, "n_starts": n_starts, "tol": tol, "data": data.fingerprint},
         groups=groups,
     )
-    if groups is not None and (
-        caution := confounding(result.estimates(), result.labels[2], groups)
-    ):
-        result.record["confounding"] = caution
-        warnings.warn(caution, stacklevel=2)
+    if groups is not None:
+        if caution := confounding(estimates, result.labels[2], groups.attrs["name"]):
+            warnings.warn(caution, stacklevel=2)
+        else:
+            rough, known = replace(estimator, tol=_ROUGH_TOL), unit_fixed[data.frame.terms]
+            with serial_blas():
+                plain = search(rough, data.batch, k, known, 2, stream(seed, "plain"), shake=False)
+            caution = taken_out(plain.estimates, estimates.groups[0], groups.attrs["name"])
+        result.record.update({"confounding": caution} if caution else {})
     if n_fixed and not family.fixes_totals:
         exact = np.hstack([fixed.to_numpy(), result.factors.values[:, n_fixed:]])
         result = replace(result, factors=result.factors.copy(data=exact))

@@ -29,7 +29,9 @@ def plot_rootogram(idata: InferenceData, *, ax: Axes | None = None) -> Axes:
     --------
     >>> ax = nc.plot_rootogram(idata)
     """
-    trials = group(idata, "trials", "bootstrap() or check(), on a model with topics")
+    trials = group(
+        idata, "trials", "bootstrap() or check(), on topics and on enough documents to hold out"
+    )
     if "observed" not in trials:
         raise ValueError("A rootogram needs a family of counts.")
     trials, edges = trials.isel(trial=trials["k"] == trials["k"].min()), trials["count"].values
@@ -41,6 +43,7 @@ def plot_rootogram(idata: InferenceData, *, ax: Axes | None = None) -> Axes:
     for i, shift in enumerate(shifts):
         trial = trials.isel(trial=i)
         name = as_family(trial["family"].item()).noise.replace(" noise", "")
+        name += " (your model)" * (not trial["gain"])
         ax.plot(
             places + shift, trial["expected"][first:], color=f"C{i}", marker=_MARKERS[i % 7],
             markersize=4, linewidth=1, linestyle="" if trial["gain"] else "-", label=name,
