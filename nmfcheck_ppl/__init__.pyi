@@ -6,6 +6,10 @@ from .checks.groups.by_group import compare_groups as compare_groups
 from .checks.mimno_blei.mutual_information import mimno_blei as mimno_blei
 from .checks.misfit import misfit as misfit
 from .checks.predictive.posterior_checks import predictive_checks as predictive_checks
+from .checks.resampling.descriptions import topic_terms as topic_terms
+from .checks.resampling.descriptions import topics as topics
+from .checks.resampling.regression import topic_effects as topic_effects
+from .checks.resampling.resample import resample as resample
 from .checks.selection.compare import compare_families as compare_families
 from .checks.selection.compare import select_k as select_k
 from .data.counts import Counts as Counts

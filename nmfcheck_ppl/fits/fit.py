@@ -17,6 +17,7 @@ from ..families.poisson import Multinomial, Poisson
 from ..kernels.batch import CountBatch
 from ..parameters.estimates import Estimates
 from ..parameters.priors import Prior
+from ..results.inference_data import InferenceData, group, groups_of
 from ..results.netcdf import check_format, netcdf_file, storable
 from ..runtime.arguments import whole_number
 from ..runtime.files import atomic_path
@@ -24,6 +25,7 @@ from ..runtime.seeds import as_seed, stream
 from . import foreign, storage
 from .adjusting import group_codes, known_groups, read_groups
 from .alignment import match
+from .distinctive import Profiles, by_fold, topic_tokens
 from .prediction import FactorPrediction
 from .projection import known_part, project_rows
 
@@ -51,6 +53,8 @@ class Fit:
         With `adjust_for`, what each group's rates are multiplied by.
     groups : xarray.DataArray (doc) or None
         With `adjust_for`, each document's group. Its attribute ``name`` names the grouping.
+    metadata : pandas.DataFrame or None
+        That of the counts, so that a plot can name one of its columns.
     prior : Prior or None
         The prior of a MAP fit.
     n_fixed : int
@@ -88,6 +92,7 @@ class Fit:
     record: dict[str, Any] = field(default_factory=dict)
     adjustments: xr.DataArray | None = None
     groups: xr.DataArray | None = None
+    metadata: pd.DataFrame | None = None
 
     @classmethod
     def from_estimates(
@@ -150,11 +155,13 @@ class Fit:
         """The fit of scikit-learn's NMF or LDA, or of gensim's or tomotopy's LDA, to `X`.
 
         NMF gives a Poisson fit, whatever its loss, and LDA a multinomial one. `X` must be the
-        matrix that it was trained on. The checks polish such a fit, and say how far it moved.
+        matrix that it was trained on. The checks describe its topics as they are, and say how
+        far it is from the best fit.
         A scikit-learn ``Pipeline`` is read through its last step, and `X` may be its texts.
         """
-        loadings, factors, family, totals = foreign.read_estimator(estimator, X)
-        return cls.from_factors(loadings, factors, family=family, size_factors=totals)
+        loadings, factors, family, totals, counts = foreign.read_estimator(estimator, X)
+        fit = cls.from_factors(loadings, factors, family=family, size_factors=totals)
+        return replace(fit, metadata=counts.metadata.copy())
 
     @property
     def k(self) -> int:
@@ -252,7 +259,7 @@ class Fit:
             known = self.adjustments.indexes["group"]
             trained = trained.adjusted(*known_groups(groups, known, self.adjustments.values))
         estimates, facts = project_rows(counts, self.labels[1], trained, self.family, self.prior)
-        facts["groups"] = groups
+        facts |= {"groups": groups, "metadata": counts.metadata.copy()}
         labels = (counts.docs, *self.labels[1:])
         fit = Fit.from_estimates(estimates, labels, self.family, prior=self.prior, **facts)
         return replace(fit, factors=self.factors)
@@ -328,7 +335,19 @@ class Fit:
 
 
 def topic_table(fit: Fit, n_terms: int = 8) -> pd.DataFrame:
-    """Each topic's share of the expected counts, and its top terms."""
-    masses = fit.estimates().topic_sizes
-    terms = [", ".join(map(str, column)) for _, column in fit.top_terms(n_terms).items()]
-    return pd.DataFrame({"share": masses / masses.sum(), "top terms": terms}, index=fit.labels[2])
+    """Each topic's share of the expected counts, and the terms that set it apart."""
+    estimates = fit.estimates()
+    profiles = Profiles.of(estimates)
+    folds = profiles.log2_folds(topic_tokens(estimates, fit.family))
+    order = by_fold(folds, profiles.probabilities)[:n_terms]
+    terms = [", ".join(map(str, fit.labels[1][own])) for own in order.T]
+    return pd.DataFrame({"share": profiles.shares, "top terms": terms}, index=fit.labels[2])
+
+
+def described_fit(source: Fit | InferenceData) -> Fit:
+    """A fit itself, or the one whose topics a result describes: the user's own, if it has that."""
+    if isinstance(source, Fit):
+        return source
+    name = "supplied_fit" if "supplied_fit" in groups_of(source) else "fit"
+    made_by = "check(); your own model needs sites named 'loadings' and 'factors'"
+    return Fit.from_dataset(group(source, name, made_by))

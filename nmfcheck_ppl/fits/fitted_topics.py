@@ -40,6 +40,10 @@ class FittedTopics:
         return cls(Trimmed.of(counts, fixed), fit, supplied)
 
     @property
+    def described(self) -> Fit:
+        return self.fit
+
+    @property
     def fixed_factors(self) -> np.ndarray:
         return self.estimates.factors[0, :, : self.fit.n_fixed]
 

@@ -113,8 +113,8 @@ def _family_of_form(
     return family
 
 
-def read_estimator(estimator: Any, X: Any) -> tuple[pd.DataFrame, pd.DataFrame, str, Any]:
-    """Loadings, factors, the family's name and the size factors."""
+def read_estimator(estimator: Any, X: Any) -> tuple[pd.DataFrame, pd.DataFrame, str, Any, Counts]:
+    """Loadings, factors, the family's name, the size factors, and the counts."""
     lineage = {(c.__module__.partition(".")[0], c.__name__) for c in type(estimator).__mro__}
     libraries = {library.lstrip("_") for library, _ in lineage}
     if lineage & _NOT_FACTORISATIONS:
@@ -146,6 +146,7 @@ def read_estimator(estimator: Any, X: Any) -> tuple[pd.DataFrame, pd.DataFrame, 
         pd.DataFrame(factors[terms], index=counts.terms),
         "multinomial" if is_lda else "poisson",
         totals,
+        counts,
     )
 
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from ..families.family import as_family
 from ..parameters.priors import Prior
-from ..results.netcdf import attributes, storable
+from ..results.netcdf import attributes, metadata_of, metadata_variables, storable
 
 _ARRAYS = ("loadings", "factors", "size_factors", "dispersion", "adjustments", "groups")
 
@@ -21,6 +21,8 @@ def encode(fields: dict[str, Any]) -> xr.Dataset:
             arrays[f"history_{column}"] = ("iteration", values.to_numpy())
     if fields["unseen_terms"]:
         arrays["unseen_terms"] = ("unseen_term", storable(fields["unseen_terms"]))
+    if fields["metadata"] is not None:
+        arrays |= metadata_variables(fields["metadata"])
     prior = fields["prior"]
     attrs = attributes(
         family=fields["family"].name,
@@ -41,6 +43,8 @@ def decode(dataset: Any) -> dict[str, Any]:
         fields["history"] = pd.DataFrame(columns).rename_axis("iteration")
     if "unseen_terms" in dataset:
         fields["unseen_terms"] = tuple(dataset["unseen_terms"].values.tolist())
+    if "metadata_0" in dataset:
+        fields["metadata"] = metadata_of(dataset)
     return fields | {
         "family": as_family(attrs["family"]),
         "prior": Prior(**json.loads(attrs["prior"])) if "prior" in attrs else None,

@@ -1,5 +1,6 @@
 """What netCDF can hold: plain attributes and labels, the counts' margins, our layout's version."""
 
+import json
 import os
 from functools import cache
 from importlib.metadata import version
@@ -54,14 +55,10 @@ def check_format(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
 
 
 def data_groups(counts: Counts) -> dict[str, xr.Dataset]:
-    """What a result keeps of the counts. netCDF cannot hold every name, so columns get numbers."""
+    """What a result keeps of the counts."""
     batch = CountBatch.of(counts.matrix)
-    columns = {
-        f"metadata_{i}": ("doc", _stored_column(values), {"name": str(name)})
-        for i, (name, values) in enumerate(counts.metadata.items())
-    }
     documents = xr.Dataset(
-        {"total": ("doc", batch.row_totals[0]), **columns},
+        {"total": ("doc", batch.row_totals[0]), **metadata_variables(counts.metadata)},
         coords={"doc": storable(counts.docs)},
         attrs=attributes(orientation=counts.orientation, nonzeros=counts.matrix.nnz),
     )
@@ -76,14 +73,32 @@ def data_groups(counts: Counts) -> dict[str, xr.Dataset]:
     return {"documents": documents, "terms": terms}
 
 
+def metadata_variables(metadata: pd.DataFrame) -> dict[str, Any]:
+    """netCDF cannot hold every name, so the columns get numbers. Categories keep their order."""
+    variables = {}
+    for i, (name, column) in enumerate(metadata.items()):
+        attrs = {"name": str(name)}
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            attrs["categories"] = json.dumps([str(label) for label in column.cat.categories])
+        variables[f"metadata_{i}"] = "doc", _stored_column(column), attrs
+    return variables
+
+
 def _stored_column(column: pd.Series) -> np.ndarray:
     """Missing text is stored as empty text."""
+    if column.dtype.kind in "iuf" and not isinstance(column.dtype, np.dtype):
+        column = column.astype(float)  # pandas' nullable numbers
     values = storable(column)
     return np.where(column.isna(), "", values) if values.dtype == object else values
 
 
 def metadata_of(documents: xr.Dataset) -> pd.DataFrame:
     """The documents' metadata, as the counts had it."""
-    columns = {v.attrs["name"]: v.values for v in documents.values() if "name" in v.attrs}
-    metadata = pd.DataFrame(columns, index=documents.indexes["doc"])
-    return metadata.mask(metadata.isin([""]))
+    stored = [documents[name] for name in documents.data_vars if str(name).startswith("metadata_")]
+    metadata = pd.DataFrame({v.attrs["name"]: v.values for v in stored}, documents.indexes["doc"])
+    orders = {
+        v.attrs["name"]: pd.CategoricalDtype(list(dict.fromkeys(json.loads(v.attrs["categories"]))))
+        for v in stored
+        if "categories" in v.attrs
+    }
+    return metadata.mask(metadata.isin([""])).astype(orders)

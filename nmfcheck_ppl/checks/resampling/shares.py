@@ -1,0 +1,28 @@
+"""Each document's shares of the topics, estimated so that they are right on average.
+
+A fit keeps its shares between 0 and 1. In a short document that pulls them towards the middle,
+which flattens every trend. These are linear in the counts, so their noise averages out instead.
+"""
+
+import numpy as np
+
+from ...families.family import Family
+from ...kernels.batch import CountBatch
+from ...parameters.estimates import Estimates
+
+_COLLINEAR = 1e-10
+
+
+def unbiased_shares(counts: CountBatch, estimates: Estimates, family: Family) -> np.ndarray:
+    """Least squares on the topics, weighted by the terms' overall frequencies: (doc, topic)."""
+    matrix, masses = counts.view(), estimates.factors[0].sum(axis=0)
+    lengths = (counts.row_totals if family.support == "counts" else estimates.sizes)[0]
+    shares = np.empty(estimates.loadings.shape[1:])
+    for _, rows, group in estimates.by_group():
+        topics, usage = group.factors[0] / masses.clip(1e-300), group.loadings[0].sum(0) * masses
+        frequencies = topics @ usage / usage.sum()
+        weighted = topics / np.where(frequencies > 0, frequencies, np.inf)[:, None]
+        unmixing = weighted @ np.linalg.pinv(topics.T @ weighted, _COLLINEAR, hermitian=True)
+        sizes = lengths[rows, None] / frequencies.sum()  # as they would be with no adjustments
+        shares[rows] = matrix[rows] @ unmixing / sizes.clip(1e-300)
+    return shares
