@@ -23,6 +23,8 @@ from .models.bayesian import sample_posterior as sample_posterior
 from .models.bayesian import sample_prior as sample_prior
 from .models.gibbs_kernel import Gibbs as Gibbs
 from .parameters.priors import Prior as Prior
+from .plots.conclusions import plot_topic_effects as plot_topic_effects
+from .plots.conclusions import plot_topics as plot_topics
 from .plots.noise_plot import plot_rootogram as plot_rootogram
 from .plots.nulls import plot_bootstrap as plot_bootstrap
 from .plots.nulls import plot_bootstrap_vs_predictive as plot_bootstrap_vs_predictive
@@ -35,6 +37,7 @@ from .plots.topic_plots import plot_fit_progress as plot_fit_progress
 from .plots.topic_plots import plot_select_k as plot_select_k
 from .plots.topic_plots import plot_structure as plot_structure
 from .plots.topic_plots import plot_top_terms as plot_top_terms
+from .reporting.annotated import to_anndata as to_anndata
 from .reporting.page import report as report
 from .reporting.text import summary as summary
 from .results.inference_data import load_result as load_result

@@ -18,7 +18,7 @@ from ..kernels.batch import CountBatch
 from ..parameters.estimates import Estimates
 from ..parameters.priors import Prior
 from ..results.inference_data import InferenceData, group, groups_of
-from ..results.netcdf import check_format, netcdf_file, storable
+from ..results.netcdf import check_format, metadata_of, netcdf_file, storable
 from ..runtime.arguments import whole_number
 from ..runtime.files import atomic_path
 from ..runtime.seeds import as_seed, stream
@@ -173,6 +173,13 @@ class Fit:
         """The documents, the terms and the topics."""
         indexes = self.loadings.indexes
         return indexes["doc"], self.factors.indexes["term"], indexes["topic"]
+
+    @property
+    def shares(self) -> xr.DataArray:
+        """Each document's proportions of the topics, under any family; NaN if it is empty."""
+        masses = self.loadings * self.factors.sum("term")
+        sizes = masses.sum("topic").where(self.size_factors > 0)
+        return (masses / sizes.where(sizes > 0)).rename("shares")
 
     def estimates(self, counts: Counts | None = None) -> Estimates:
         """Bare arrays in Poisson form, in the order of `counts`. For the package's own use."""
@@ -342,6 +349,13 @@ def topic_table(fit: Fit, n_terms: int = 8) -> pd.DataFrame:
     order = by_fold(folds, profiles.probabilities)[:n_terms]
     terms = [", ".join(map(str, fit.labels[1][own])) for own in order.T]
     return pd.DataFrame({"share": profiles.shares, "top terms": terms}, index=fit.labels[2])
+
+
+def metadata_beside(source: Fit | InferenceData) -> pd.DataFrame | None:
+    """The documents' metadata, in the order of `described_fit`."""
+    if not isinstance(source, Fit) and "documents" in (groups := groups_of(source)):
+        return metadata_of(groups["documents"])
+    return described_fit(source).metadata
 
 
 def described_fit(source: Fit | InferenceData) -> Fit:

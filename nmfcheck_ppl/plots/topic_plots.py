@@ -1,6 +1,7 @@
 """A fit's topics, how the documents use them, and how k and the fit itself were reached."""
 
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..data.labels import as_column, show, show_some
-from ..fits.fit import Fit, topic_table
-from ..results.inference_data import InferenceData, group, groups_of
-from ..results.netcdf import metadata_of
+from ..fits.fit import Fit, described_fit, metadata_beside, topic_table
+from ..results.inference_data import InferenceData, group
 from ..runtime.arguments import whole_number
 from .axes import (
     axes_for,
@@ -25,19 +25,11 @@ from .axes import (
     topic_colors,
 )
 
-_MOST_TOPICS = 50  # rows that one page has room for
+MOST_TOPICS = 50  # rows that one page has room for
 _MOST_COLUMNS = 600  # about one for each pixel
 _LEGEND_ROWS, _MOST_IN_LEGEND = 13, 26  # two columns as tall as the plot
 _MOST_GROUP_LABELS = 24  # more slanted labels than this overlap
 _SELECT_K_COLUMNS = ["difference", "difference_se", "recommended"]
-
-
-def as_fit(source: Fit | InferenceData) -> Fit:
-    """A fit itself, or the one inside a result."""
-    if isinstance(source, Fit):
-        return source
-    made_by = "check(); your own model needs sites named 'loadings' and 'factors'"
-    return Fit.from_dataset(group(source, "fit", made_by))
 
 
 def plot_top_terms(
@@ -58,7 +50,7 @@ def plot_top_terms(
     --------
     >>> ax = nc.plot_top_terms(idata, n=5)
     """
-    fit, n = as_fit(fit), whole_number(n, "n", 1)
+    fit, n = described_fit(fit), whole_number(n, "n", 1)
     colors = topic_colors(fit.k)
     if topic is not None:
         position = pick(topic, "topic", fit.labels[2])
@@ -70,13 +62,13 @@ def plot_top_terms(
         ax.set_title(f"Topic {plain(topic)}")
     else:
         table = topic_table(fit, n)
-        shown = _largest(table["share"].to_numpy(), _MOST_TOPICS)
+        shown = largest(table["share"].to_numpy(), MOST_TOPICS)
         ax = axes_for(ax, len(shown), widen=1.4)
         rows = label_rows(ax, table.index[shown])
         ax.barh(rows, table["share"].iloc[shown], color=colors[shown])
         for row, (_, terms) in zip(rows, fit.top_terms(n).iloc[:, shown].items(), strict=True):
             ax.annotate(
-                _one_line(terms), (1.03, row), xycoords=ax.get_yaxis_transform(), va="center",
+                one_line(terms), (1.03, row), xycoords=ax.get_yaxis_transform(), va="center",
                 size="small",
             )  # fmt: skip
         percent_axis(ax, "share of the counts", n_ticks=3)
@@ -94,19 +86,17 @@ def plot_structure(fit: Fit | InferenceData, by: Any = None, *, ax: Axes | None 
     ----------
     fit : Fit or InferenceData
     by : str, Series or array_like, optional
-        Each document's group, or for a result the name of a metadata column.
+        Each document's group, or the name of a metadata column.
     ax : matplotlib.axes.Axes, optional
 
     Examples
     --------
     >>> ax = nc.plot_structure(idata, by="era")
     """
-    source, fit = fit, as_fit(fit)
-    estimates = fit.estimates()
-    masses = estimates.loadings[0] * estimates.factors[0].sum(axis=0)
-    kept = masses.sum(axis=1) > 0
-    shares = masses[kept] / masses[kept].sum(axis=1, keepdims=True)
-    labels = _labels(source, by, fit.labels[0])[kept]
+    source, fit = fit, described_fit(fit)
+    shares = fit.shares.values
+    kept = ~np.isnan(shares[:, 0])
+    shares, labels = shares[kept], _labels(metadata_beside(source), by, fit.labels[0])[kept]
     # Text keeps the documents' order, in which eras and stages usually come.
     codes, names = pd.factorize(labels, sort=not pd.api.types.is_string_dtype(labels.to_numpy()))
     order = np.lexsort([-shares.max(axis=1), shares.argmax(axis=1), codes])
@@ -119,7 +109,7 @@ def plot_structure(fit: Fit | InferenceData, by: Any = None, *, ax: Axes | None 
         edges, np.vstack([columns, columns[-1]]).T, step="post", colors=topic_colors(fit.k),
         linewidth=0, antialiased=False, rasterized=True,
     )  # fmt: skip
-    named = _largest(shares.sum(axis=0), _MOST_IN_LEGEND)
+    named = largest(shares.sum(axis=0), _MOST_IN_LEGEND)
     ax.legend(
         [layers[i] for i in named], [plain(topic, 14) for topic in fit.labels[2][named]],
         title="topic" if len(named) == fit.k else "largest topics", loc="upper left",
@@ -182,7 +172,8 @@ def plot_fit_progress(fit: Fit | InferenceData, *, ax: Axes | None = None) -> Ax
     --------
     >>> ax = nc.plot_fit_progress(nc.fit(X, 2, seed=0))
     """
-    fit = as_fit(fit)
+    if not isinstance(fit, Fit):
+        fit = Fit.from_dataset(group(fit, "fit", "check()"))
     if fit.history is None or fit.history.empty:
         raise ValueError("This fit has no history: it was made elsewhere, not by fit().")
     deviance = fit.history["deviance"].to_numpy()
@@ -200,25 +191,24 @@ def plot_fit_progress(fit: Fit | InferenceData, *, ax: Axes | None = None) -> Ax
     return ax
 
 
-def _largest(sizes: np.ndarray, n: int) -> np.ndarray:
+def largest(sizes: np.ndarray, n: int) -> np.ndarray:
     """The positions of the `n` largest, in their own order."""
     return np.sort(np.argsort(-sizes, kind="stable")[:n])
 
 
-def _one_line(terms: pd.Series) -> str:
-    return textwrap.shorten(", ".join(plain(term, 20) for term in terms), 72, placeholder=" …")
+def one_line(terms: Iterable[Any], prefix: str = "", width: int = 72) -> str:
+    text = prefix + ", ".join(plain(term, 20) for term in terms)
+    return textwrap.shorten(text, width, placeholder=" …")
 
 
-def _labels(source: Fit | InferenceData, by: Any, docs: pd.Index) -> pd.Series:
+def _labels(metadata: pd.DataFrame | None, by: Any, docs: pd.Index) -> pd.Series:
     if by is None:
         return pd.Series(0, docs)
     if np.isscalar(by):
-        documents = None if isinstance(source, Fit) else groups_of(source).get("documents")
-        if documents is None:
+        if metadata is None:
             raise ValueError(
                 f"No metadata is kept here. Pass the labels: by=counts.metadata[{show(by)}]."
             )
-        metadata = metadata_of(documents)
         by = metadata.iloc[:, pick(by, "by", metadata.columns)]
     labels = as_column(by, docs, "grouping")
     if labels.hasnans:

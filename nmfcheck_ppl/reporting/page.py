@@ -11,9 +11,8 @@ import xarray as xr
 
 from ..checks.decision import Decision, decision_of
 from ..checks.misfit import misfit
-from ..fits.fit import topic_table
+from ..fits.fit import described_fit, topic_table
 from ..plots.axes import number
-from ..plots.topic_plots import as_fit
 from ..results.inference_data import Groups, InferenceData, groups_of
 from ..results.netcdf import metadata_of
 from ..runtime.files import atomic_path
@@ -62,7 +61,7 @@ def report(
             places=[misfit(idata, by, alpha=alpha).dropna(subset="share") for by in places],
             n_worst=_N_WORST,
             differences=_differences(groups, alpha),
-            topics=topic_table(as_fit(idata), 10) if "fit" in groups else None,
+            topics=topic_table(described_fit(idata), 10) if "fit" in groups else None,
             figures=figures(idata, groupings, alpha),
             settings=_settings(groups),
         )

@@ -146,9 +146,7 @@ def _multiplier(found: xr.Dataset, alpha: float) -> float:
 def _typical_documents(idata: InferenceData) -> list[list[object]]:
     """Those with the most of the topic, marked down if short: a few tokens are pure by chance."""
     fit = described_fit(idata)
-    estimates = fit.estimates()
-    masses = estimates.loadings[0] * estimates.factors[0].sum(axis=0)
-    sizes = masses.sum(axis=1, keepdims=True)
-    shares = masses / (sizes + np.median(sizes[sizes > 0]) / 4)
+    sizes = fit.size_factors.values[:, None]
+    shares = fit.shares.values * sizes / (sizes + np.median(sizes[sizes > 0]) / 4)
     order = np.argsort(-shares, axis=0, kind="stable")[:_N_DOCUMENTS]
     return [fit.labels[0][own].tolist() for own in order.T]

@@ -81,6 +81,25 @@ class Regression(NamedTuple):
             warnings.warn(f"{n:,} documents lack a value, and are left out.", stacklevel=3)
         return cls(design, metadata.loc[design.index], found.isel(doc=design.index.to_numpy()))
 
+    @property
+    def columns(self) -> list[str]:
+        """Those of the metadata that the formula uses, in its order."""
+        used = self.design.model_spec.term_variables.values()
+        names = (str(name) for own in used for name in sorted(own) if name in self.metadata)
+        return list(dict.fromkeys(names))
+
+    def is_factor(self, column: str) -> bool:
+        spec = self.design.model_spec
+        return any(column in spec.factor_variables[factor] for factor in spec.factor_contrasts)
+
+    def mean_rows(self, column: str, values: pd.Index) -> np.ndarray:
+        """For each value, the design's mean row if every document had it."""
+        counted = self.metadata[self.columns].assign(**{column: 0}).value_counts(sort=False)
+        others = counted[counted > 0].index.to_frame(index=False)
+        tables = (others.assign(**{column: value}) for value in values)
+        designs = map(self.design.model_spec.get_model_matrix, tables)
+        return np.array([np.average(d.to_numpy(float), 0, counted[counted > 0]) for d in designs])
+
     def combinations(self, rows: np.ndarray, names: pd.Index, alpha: float) -> pd.DataFrame:
         """Estimate `rows` @ coefficients, for each topic."""
         alpha, shares = proportion(alpha, "alpha"), self.found["document_share"].values
