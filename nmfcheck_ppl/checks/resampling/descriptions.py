@@ -11,6 +11,7 @@ from ...fits.distinctive import by_fold
 from ...fits.fit import described_fit
 from ...results.inference_data import InferenceData, group
 from ...runtime.arguments import one_of, proportion, whole_number
+from .sharpening import MOST_BIAS
 
 MADE_BY = "resample() or check()"
 _N_TERMS, _N_DOCUMENTS = 8, 3
@@ -43,11 +44,13 @@ def topics(idata: InferenceData, *, alpha: float = 0.05) -> pd.DataFrame:
     """
     found = group(idata, "stability", MADE_BY)
     labels, shares = found.indexes["topic"], found["share"].values
+    unbiased = (shares + MOST_BIAS * found["sharpening"].values @ shares).clip(0, 1)
     # The arcsine makes a share's noise about the same at every size.
-    angles = np.arcsin(np.sqrt(shares))
+    angles = np.arcsin(np.sqrt([shares, unbiased]))
     halves = np.arcsin(np.sqrt(group(idata, "resampled", MADE_BY)["share"].values))
-    reach = _multiplier(found, alpha) * np.sqrt(((halves - angles) ** 2).mean(axis=(0, 1)))
-    lower, upper = np.sin(np.clip([angles - reach, angles + reach], 0, np.pi / 2)) ** 2
+    reach = _multiplier(found, alpha) * np.sqrt(((halves - angles[0]) ** 2).mean(axis=(0, 1)))
+    ends = angles.min(axis=0) - reach, angles.max(axis=0) + reach
+    lower, upper = np.sin(np.clip(ends, 0, np.pi / 2)) ** 2
 
     agreement, splits = found["agreement"].values, found["splits"].values
     is_found = agreement > float(found["chance_agreement"])
@@ -118,12 +121,14 @@ def topic_terms(
 def term_columns(found: xr.Dataset, alpha: float) -> dict[str, np.ndarray]:
     """The columns of `topic_terms`, as arrays of (term, topic)."""
     multiplier, probabilities = _multiplier(found, alpha), found["probability"].values
-    roots, reach = np.sqrt(probabilities), multiplier * found["root_probability_error"].values
+    unbiased = (probabilities - MOST_BIAS * probabilities @ found["sharpening"].values).clip(0, 1)
+    roots = np.sqrt([probabilities, unbiased])
+    reach = multiplier * found["root_probability_error"].values
     folds, fold_errors = shrunken_folds(found)
     return {
         "probability": probabilities,
-        "lower": np.minimum((roots - reach).clip(0) ** 2, probabilities),
-        "upper": np.maximum((roots + reach).clip(max=1) ** 2, probabilities),
+        "lower": np.minimum((roots.min(axis=0) - reach).clip(0) ** 2, probabilities),
+        "upper": np.maximum((roots.max(axis=0) + reach).clip(max=1) ** 2, probabilities),
         "log2_fold": folds,
         "fold_lower": folds - multiplier * fold_errors,
         "fold_upper": folds + multiplier * fold_errors,

@@ -50,6 +50,16 @@ class Splitter:
             for rows in (np.flatnonzero(sides == side) for side in (0, 1))
         ]
 
+    def token_halves(self, split: int) -> list[Half]:
+        """Every document twice, each time with a random half of its tokens."""
+        values, rows = self.counts.values, np.arange(self.counts.shape[1])
+        some = stream(self.seed, "token halves", split).binomial(values, 0.5).astype(values.dtype)
+        start = self.estimates._replace(loadings=self.estimates.loadings / 2)
+        return [
+            Half(rows, replace(self.counts, values=own).keep(own > 0), start)
+            for own in (some, values - some)
+        ]
+
     def replicate(self, split: int) -> CountBatch:
         """Counts for which the model is true."""
         return self.estimator.simulate([stream(self.seed, "true halves", split)], self.estimates)

@@ -17,6 +17,7 @@ from ...results.inference_data import InferenceData, group
 from ...results.netcdf import metadata_of
 from ...runtime.arguments import proportion
 from .descriptions import MADE_BY
+from .sharpening import LEAST_BIAS, MOST_BIAS
 
 _ROUNDING = 1e-8
 _MOST_DESIGN_CELLS = 50_000_000
@@ -102,7 +103,10 @@ class Regression(NamedTuple):
 
     def combinations(self, rows: np.ndarray, names: pd.Index, alpha: float) -> pd.DataFrame:
         """Estimate `rows` @ coefficients, for each topic."""
-        alpha, shares = proportion(alpha, "alpha"), self.found["document_share"].values
+        alpha, moves = proportion(alpha, "alpha"), self.found["sharpening"].values.T
+        # Topics that are too distinct make the shares too alike, and so the effects too small.
+        correction = np.eye(len(moves)) + (LEAST_BIAS + MOST_BIAS) / 2 * moves
+        shares = self.found["document_share"].values @ correction
         basis, triangle = np.linalg.qr(self.design.to_numpy(float))
         directions = linalg.solve_triangular(triangle, rows.T, trans="T")
         weights = basis @ directions  # an estimate is a weighted sum of the documents' shares
@@ -117,11 +121,11 @@ class Regression(NamedTuple):
         # To first order, a half's estimate is the whole's, plus or minus a signed sum of residuals.
         added, n_splits = np.zeros(estimates.shape), self.found.sizes["split"]
         for split in range(n_splits):
-            own = self.found["half_document_share"].values[:, split].astype(float)
+            own = self.found["half_document_share"].values[:, split] @ correction
             signed = weights.T * (2 * self.found["half"].values[:, split] - 1)
             with_own_topics = (weights.T @ own - estimates) ** 2 + (signed @ residuals(own)) ** 2
             added += (with_own_topics - (signed @ left) ** 2) / n_splits
-        added = added.clip(0)
+        added = added.clip(0) + ((MOST_BIAS - LEAST_BIAS) / 2 * estimates @ moves) ** 2
 
         variance = sampling + added + 1e-30
         part = added / variance

@@ -32,6 +32,7 @@ from .halves import Splitter
 from .quality import coherence, exclusivity
 from .replication import replication
 from .shares import unbiased_shares
+from .sharpening import sharpening
 from .tally import N_SPLITS, N_TOP, Reference, Tally, run_splits
 
 _FEWEST_UNITS = 4
@@ -125,12 +126,13 @@ def resampling_groups(
 ) -> Groups:
     """The halves start from the model's topics, and are measured against the `described` ones."""
     topics = model.topics
-    data, estimates = topics.data, topics.data.frame.trim(described.estimates(topics.data.counts))
+    data, own = topics.data, topics.estimates
+    estimates = FittedTopics.of(data.counts, described).estimates
     units = _units(topics, blocks)
     checkpoint = checkpoint.part("resample")
     checkpoint.claim(block=fingerprint(units), described=estimates.fingerprint)
-    splitter = Splitter(topics.estimator(), data.batch, topics.estimates, units, seed)
-    reference = Reference(Profiles.of(estimates), topic_tokens(topics.estimates, topics.fit.family))
+    splitter = Splitter(topics.estimator(), data.batch, own, units, seed)
+    reference = Reference(Profiles.of(estimates), topic_tokens(own, topics.fit.family))
     tally = run_splits(splitter, reference, executor, checkpoint, progress)
 
     shares = unbiased_shares(data.batch, estimates, topics.fit.family)
@@ -146,6 +148,10 @@ def resampling_groups(
         name: (dims, data.frame.restore(values, 0, fill))
         for name, (dims, values, fill) in by_doc.items()
     }
+    moves = np.zeros((described.k, described.k))
+    if tally["thinned"].any() and estimates.fingerprint == own.fingerprint:  # the bias is our fit's
+        moves = sharpening(reference.profiles, tally["thinned"])
+    variables["sharpening"] = ("topic", "moved_topic"), moves
     labels = {"doc": data.counts.docs, "term": data.counts.terms, "topic": described.labels[2]}
     coords = {name: storable(values) for name, values in labels.items()}
     attrs = attributes(

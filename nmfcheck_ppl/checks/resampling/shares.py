@@ -13,16 +13,20 @@ from ...parameters.estimates import Estimates
 _COLLINEAR = 1e-10
 
 
+def unmixing(topics: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """From counts to topics, by least squares weighted by the terms' overall frequencies."""
+    weighted = topics / np.where(frequencies > 0, frequencies, np.inf)[:, None]
+    return weighted @ np.linalg.pinv(topics.T @ weighted, _COLLINEAR, hermitian=True)
+
+
 def unbiased_shares(counts: CountBatch, estimates: Estimates, family: Family) -> np.ndarray:
-    """Least squares on the topics, weighted by the terms' overall frequencies: (doc, topic)."""
+    """An array of (doc, topic), whose values may lie outside 0 to 1."""
     matrix, masses = counts.view(), estimates.factors[0].sum(axis=0)
     lengths = (counts.row_totals if family.support == "counts" else estimates.sizes)[0]
     shares = np.empty(estimates.loadings.shape[1:])
     for _, rows, group in estimates.by_group():
         topics, usage = group.factors[0] / masses.clip(1e-300), group.loadings[0].sum(0) * masses
         frequencies = topics @ usage / usage.sum()
-        weighted = topics / np.where(frequencies > 0, frequencies, np.inf)[:, None]
-        unmixing = weighted @ np.linalg.pinv(topics.T @ weighted, _COLLINEAR, hermitian=True)
         sizes = lengths[rows, None] / frequencies.sum()  # as they would be with no adjustments
-        shares[rows] = matrix[rows] @ unmixing / sizes.clip(1e-300)
+        shares[rows] = matrix[rows] @ unmixing(topics, frequencies) / sizes.clip(1e-300)
     return shares

@@ -1,6 +1,6 @@
 """Fit every split's halves, on any executor, and keep running sums of what they show."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -16,7 +16,7 @@ from ...runtime.threads import serial_blas
 from .halves import Half, Splitter
 from .shares import unbiased_shares
 
-N_SPLITS, N_SHUFFLES = 20, 4
+N_SPLITS, N_SHUFFLES, N_THINNINGS = 20, 4, 4
 # Halves that start from the whole's topics stay near them, and another sample may not. So every
 # fifth split is searched afresh, and the error bars allow for other optima.
 SEARCHED_EVERY = 5
@@ -29,7 +29,13 @@ Tally = dict[str, np.ndarray]
 
 
 class Task(NamedTuple):
-    kind: Literal["refitted", "searched", "true", "shuffled"]
+    """Some splits of one kind.
+
+    The data's halves are `refitted` from the whole's topics or `searched` afresh. `true` halves
+    are of a replicate of the fit, `shuffled` ones have no topics, and `thinned` ones split tokens.
+    """
+
+    kind: Literal["refitted", "searched", "true", "shuffled", "thinned"]
     splits: range
 
 
@@ -49,15 +55,20 @@ class Reference:
 
 
 def fit_pairs(splitter: Splitter, task: Task) -> list[Pair]:
-    source = {"true": splitter.replicate, "shuffled": splitter.without_topics}.get(task.kind)
-    halves = [h for i in task.splits for h in splitter.halves(i, source(i) if source else None)]
-    if task.kind in ("refitted", "true"):
-        halves = splitter.refitted(halves)
-    else:
+    split: Callable[[int], list[Half]] = {
+        "true": lambda i: splitter.halves(i, splitter.replicate(i)),
+        "shuffled": lambda i: splitter.halves(i, splitter.without_topics(i)),
+        "thinned": splitter.token_halves,
+    }.get(task.kind, splitter.halves)
+    halves = [half for i in task.splits for half in split(i)]
+    if task.kind in ("searched", "shuffled"):
         rng = stream(splitter.seed, task.kind, task.splits.start)
         halves = [_in_order(splitter, splitter.searched(half, rng)) for half in halves]
+    else:
+        halves = splitter.refitted(halves)
+    is_data = task.kind in ("refitted", "searched")
     return [
-        Pair([Profiles.of(h.estimates) for h in two], None if source else _shares(splitter, two))
+        Pair([Profiles.of(h.estimates) for h in two], _shares(splitter, two) if is_data else None)
         for two in zip(halves[::2], halves[1::2], strict=True)
     ]
 
@@ -112,12 +123,14 @@ def _tasks(splitter: Splitter) -> Iterator[Task]:
                 yield Task("true", splits)
     if has_free_topics and k > 1:
         yield from (Task("shuffled", range(i, i + 1)) for i in range(N_SHUFFLES))
+        if splitter.estimator.family.support == "counts":
+            yield from (Task("thinned", range(i, i + 1)) for i in range(N_THINNINGS))
 
 
 def _empty_tally(splitter: Splitter) -> Tally:
     (_, n_docs, n_terms), k = splitter.counts.shape, splitter.estimates.factors.shape[2]
     rounds = max(1, _KEPT_SHARES // (SEARCHED_EVERY * n_docs * k))
-    sums = ("root_squares", "fold_squares", "refitted_gaps", "true_gaps")
+    sums = ("root_squares", "fold_squares", "refitted_gaps", "true_gaps", "thinned")
     return {name: np.zeros((n_terms, k)) for name in sums} | {
         "done": np.array(0),
         "shares": np.zeros((2, N_SPLITS, k)),
@@ -134,6 +147,8 @@ def _record(tally: Tally, kind: str, split: int, pair: Pair, reference: Referenc
     roots = np.sqrt([half.probabilities for half in pair.profiles])
     if kind in ("refitted", "true"):
         tally[f"{kind}_gaps"] += (roots[0] - roots[1]) ** 2
+    elif kind == "thinned":
+        tally[kind] += (roots**2).mean(axis=0) / N_THINNINGS
     else:
         place = split // SEARCHED_EVERY if kind == "searched" else split
         tally[kind][place] = [half.contrasts(whole.overall) for half in pair.profiles]
