@@ -23,6 +23,7 @@ nav:
   - index.md
   - choosing.md
   - results.md
+  - conclusions.md
   - inputs.md
   - fitting.md
   - after-a-rejection.md
@@ -37,6 +38,7 @@ nav:
       - studies/paper.md
       - studies/advice.md
       - studies/bayesian.md
+      - studies/conclusions.md
       - performance.md
   - api.md
   - architecture.md

@@ -18,7 +18,7 @@ K, N_TOP = 6, 20
 
 
 def de_analysis(
-    counts: nc.Counts, fit: nc.Fit, genes: np.ndarray, rscript: str
+    counts: nc.Counts, fit: nc.Fit, genes: np.ndarray, rscript: str, samples: str
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Its log2 folds, their local false sign rates, and its CPU seconds."""
     fit = fit.to_multinomial()
@@ -29,7 +29,7 @@ def de_analysis(
         np.savetxt(folder / "topics.txt", fit.factors[genes])
         np.savetxt(folder / "totals.txt", counts.matrix.sum(axis=1))
         script = Path(__file__).with_suffix(".R")
-        seconds = float(subprocess.check_output([rscript, script, name]).split()[-1])
+        seconds = float(subprocess.check_output([rscript, script, name, samples]).split()[-1])
         return np.genfromtxt(folder / "folds.txt"), np.genfromtxt(folder / "lfsr.txt"), seconds
 
 
@@ -38,20 +38,23 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--rscript", default="Rscript", help="one whose R has fastTopics")
     parser.add_argument("--share", type=float, default=1, help="of the genes, for de_analysis")
+    parser.add_argument("--samples", default="1000", help="its default; its vignette takes 10000")
     args = parser.parse_args()
     counts = cases.load("pbmc_facs", args.data)
     n_genes, symbols = counts.shape[1], pd.read_csv(args.data / "pbmc_facs/genes.csv")["symbol"]
     fit = nc.fit(counts, K, seed=0)
     began = time.process_time()
-    table = nc.topic_terms(nc.resample(counts, fit=fit, seed=0), n_genes)
-    our_seconds = time.process_time() - began
+    idata = nc.resample(counts, fit=fit, seed=0)
+    resampled = time.process_time()
+    table = nc.topic_terms(idata, n_genes)
+    ended = time.process_time()
     ours, lower = (
         table[name].unstack("topic").loc[counts.terms].to_numpy()
         for name in ("log2_fold", "fold_lower")
     )
 
     genes = np.sort(cases.generator("genes").permutation(n_genes)[: round(args.share * n_genes)])
-    theirs, false_signs, seconds = de_analysis(counts, fit, genes, args.rscript)
+    theirs, false_signs, seconds = de_analysis(counts, fit, genes, args.rscript, args.samples)
     rows = []
     for topic in range(K):
         own, other = ours[genes, topic], np.nan_to_num(theirs[:, topic])
@@ -68,7 +71,8 @@ def main() -> None:
     study.show(f"On {len(genes):,} genes", pd.DataFrame(rows).rename_axis("topic"))
     scaled = seconds * n_genes / len(genes)
     print(f"\nde_analysis: {seconds:.0f} s, or {scaled:.0f} s for all {n_genes:,} genes.")
-    print(f"resample and topic_terms: {our_seconds:.1f} s, {scaled / our_seconds:.0f} times less.")
+    for name, own in {"topic_terms": ended - resampled, "with resample": ended - began}.items():
+        print(f"{name}: {own:.2f} s, {scaled / own:,.0f} times less.")
 
 
 if __name__ == "__main__":

@@ -62,16 +62,24 @@ def test_with_one_topic_it_is_the_information_of_the_counts():
     assert result["top_term"][0, 0] == X.sum(axis=0).argmax() and result["mi_z"] > 10
 
 
-@pytest.mark.parametrize("source", ["posterior", "nmf", "lda"])
+@pytest.mark.parametrize("source", ["posterior", "nmf"])
 def test_a_true_model_passes(source):
     """Fails by chance about once in 2,000 seeds."""
     if source == "posterior":
         given = nc.sample_posterior(X, 3, chains=1, draws=10, seed=0)
     else:
         nmf = NMF(3, beta_loss=1, solver="mu", init="nndsvda", max_iter=500)
-        estimator = nmf if source == "nmf" else LatentDirichletAllocation(3, random_state=0)
-        given = nc.Fit.from_estimator(estimator.fit(X), X)
+        given = nc.Fit.from_estimator(nmf.fit(X), X)
     assert np.abs(nc.mimno_blei(X, given, seed=0)["mimno_blei"]["mi_z"]).max() < 4
+
+
+def test_a_poor_fit_of_a_true_model_is_checked_as_it_is():
+    """Ten iterations leave two true topics mixed in one. A free chain would part them."""
+    given = nc.Fit.from_estimator(LatentDirichletAllocation(3, random_state=0).fit(X), X)
+    assert given.deviances(X).sum() > nc.fit(X, 3, seed=0).deviance + 1000
+    result = nc.mimno_blei(X, given, seed=0)["mimno_blei"]
+    assert result["mi_z"].max() > 5
+    assert result["top_term"][:, 0].values.tolist() == given.top_terms(1).iloc[0].tolist()
 
 
 def test_the_negative_binomial_is_allowed_its_own_burstiness():

@@ -1,6 +1,7 @@
 """`mimno_blei`: within a topic, do its terms depend on the document, or on a group?"""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -9,13 +10,14 @@ import xarray as xr
 from scipy import sparse
 
 from ...data.counts import as_counts
-from ...fits.fit import Fit
+from ...fits.alignment import match
+from ...fits.fit import Fit, described_fit
 from ...fits.fitted_topics import FittedTopics
 from ...kernels.token_tables import MAX_TOKENS
 from ...models.factor_posterior import choose_target
 from ...models.states import last_topics, read_state, states_of
 from ...posterior import gibbs
-from ...results.inference_data import InferenceData, with_groups
+from ...results.inference_data import InferenceData, groups_of, with_groups
 from ...results.netcdf import attributes, storable
 from ...runtime.arguments import whole_number
 from ...runtime.progress import progress_bar
@@ -25,6 +27,7 @@ from ..groupings import Grouping, read_groupings
 from .topic_tables import information, merge_rows, permuted_information, tokens_by_topic
 
 _SHORT_CHAIN = 200  # sweeps from a fit, which is sharper than any posterior state
+_LIFT = 1e-3  # of the overall frequencies, so that every token has a topic
 
 
 def mimno_blei(
@@ -48,7 +51,8 @@ def mimno_blei(
     X : documents x terms matrix
     idata : InferenceData or Fit
         The result of `sample_posterior` on `X`, or any fit of it, such as one from
-        `Fit.from_estimator`. A fit starts a short Gibbs chain, and keeps its topics' order.
+        `Fit.from_estimator`. A fit starts a short Gibbs chain, and keeps its topics' order. The
+        topics of a fit made elsewhere are held still, so the check is of those very topics.
     group_by : metadata column, labels, list of columns, or dict of either, optional
         Also check the terms against these groupings of the documents.
     block : metadata column or labels, optional
@@ -71,7 +75,10 @@ def mimno_blei(
     """
     counts = as_counts(X)
     if isinstance(idata, Fit):
-        topics, states, idata = FittedTopics.of(counts, idata), None, None
+        topics = FittedTopics.of(counts, idata)
+        topics, states, idata = held_still(topics) if idata.deviance is None else topics, None, None
+    elif "supplied_fit" in groups_of(idata):
+        topics, states = held_still(FittedTopics.of(counts, described_fit(idata))), None
     else:
         states = states_of(counts, idata)
         topics = last_topics(counts, states)
@@ -80,6 +87,17 @@ def mimno_blei(
         seed=as_seed(seed), progress=progress,
     )  # fmt: skip
     return with_groups(idata, groups)
+
+
+def held_still(topics: FittedTopics) -> FittedTopics:
+    """The same fit with all its topics fixed, since a free chain would leave them for others."""
+    fit, counts = topics.fit, topics.data.counts
+    order = match(fit.labels[1], counts.terms, "term", "the counts")
+    totals, factors = counts.matrix.sum(axis=0)[order], fit.factors.values
+    lifted = factors + _LIFT * np.outer(totals / totals.sum(), factors.sum(axis=0).clip(1e-12))
+    return FittedTopics(
+        topics.data, replace(fit, factors=fit.factors.copy(data=lifted), n_fixed=fit.k)
+    )
 
 
 def mimno_blei_groups(

@@ -161,22 +161,24 @@ def resampling_groups(
         n_splits=N_SPLITS,
         n_fixed=topics.fit.n_fixed,
     )
-    top_terms = storable(data.labels[1])[reference.profiles.top_terms(N_TOP).T]
-    draws = xr.Dataset(
+    return {
+        "resampled": _draws(tally, reference, data.labels[1], coords["topic"]).assign_attrs(attrs),
+        "stability": xr.Dataset(variables, coords, attrs),
+    }
+
+
+def _draws(tally: Tally, reference: Reference, terms: pd.Index, topics: np.ndarray) -> xr.Dataset:
+    """A chain is one side of the splits, and a draw is one split."""
+    top = zip(topics, reference.profiles.top_terms(N_TOP).T, strict=True)
+    names = [f"{topic}: {term}" for topic, own in top for term in terms[own]]
+    probabilities = tally["top"].mT.reshape(2, N_SPLITS, -1)
+    return xr.Dataset(
         {
             "share": (("chain", "draw", "topic"), tally["shares"]),
-            "probability": (("chain", "draw", "topic", "rank"), tally["top"].mT),
+            "probability": (("chain", "draw", "top_term"), probabilities),
         },
-        {
-            "chain": np.arange(2),
-            "draw": np.arange(N_SPLITS),
-            "topic": coords["topic"],
-            "rank": np.arange(1, top_terms.shape[1] + 1),
-            "top_term": (("topic", "rank"), top_terms),
-        },
-        attrs,
+        {"chain": [0, 1], "draw": range(N_SPLITS), "topic": topics, "top_term": storable(names)},
     )
-    return {"resampled": draws, "stability": xr.Dataset(variables, coords, attrs)}
 
 
 def _units(topics: FittedTopics, blocks: pd.Series | None) -> np.ndarray:
