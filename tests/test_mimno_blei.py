@@ -79,7 +79,8 @@ def test_a_poor_fit_of_a_true_model_is_checked_as_it_is():
     assert given.deviances(X).sum() > nc.fit(X, 3, seed=0).deviance + 1000
     result = nc.mimno_blei(X, given, seed=0)["mimno_blei"]
     assert result["mi_z"].max() > 5
-    assert result["top_term"][:, 0].values.tolist() == given.top_terms(1).iloc[0].tolist()
+    for topic, own in given.top_terms(10).items():
+        assert np.isin(result["top_term"][topic, :3], own).all()
 
 
 def test_the_negative_binomial_is_allowed_its_own_burstiness():

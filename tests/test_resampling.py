@@ -30,13 +30,13 @@ def assert_same(first, second):
 def test_the_error_of_a_mean_is_the_textbook_one():
     """With topics that share no term, a share is a mean over documents of equal length.
 
-    An estimate from 20 splits is outside these bounds about once in 300.
+    An estimate from 24 splits is outside these bounds about once in 300.
     """
     first = np.random.default_rng(0).integers(0, 101, 200)
     table = nc.topics(nc.resample(np.c_[first, 100 - first], fixed_factors=np.eye(2), seed=0))
     assert table["share"][0] == pytest.approx(first.mean() / 100, abs=1e-4)
     reach = (table["share_upper"] - table["share_lower"])[0] / 2
-    assert 0.55 < reach / (stats.t.isf(0.025, 18) * stats.sem(first / 100)) < 1.5
+    assert 0.55 < reach / (stats.t.isf(0.025, 21) * stats.sem(first / 100)) < 1.5
     assert table["note"].tolist() == ["fixed in advance"] * 2 and not table["replicates"].any()
 
 
@@ -179,7 +179,7 @@ def test_an_executor_or_an_interruption_changes_nothing(idata, tmp_path, monkeyp
     with pytest.raises(KeyboardInterrupt):
         nc.resample(X, 3, checkpoint=path, seed=0)
     assert_same(nc.resample(X, 3, checkpoint=path), idata)
-    assert len(kinds) < 44 + 5  # 44 pairs, of which only the broken task's were done again
+    assert len(kinds) <= 48 + 2  # 48 pairs, of which only the broken task's were done again
     with pytest.raises(ValueError, match="differs in: block"):
         nc.resample(X, 3, block="shelf", checkpoint=path)
 
@@ -187,7 +187,7 @@ def test_an_executor_or_an_interruption_changes_nothing(idata, tmp_path, monkeyp
 def test_large_results_keep_fewer_splits_of_the_documents(monkeypatch):
     monkeypatch.setattr(tally, "_KEPT_SHARES", 100)
     idata = nc.resample(X, 3, seed=0)
-    assert idata["stability"].sizes["split"] == 5 and idata["resampled"].sizes["draw"] == 20
+    assert idata["stability"].sizes["split"] == 3 and idata["resampled"].sizes["draw"] == 24
 
 
 def test_bad_input_is_named(idata):

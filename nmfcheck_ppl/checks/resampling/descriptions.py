@@ -44,11 +44,10 @@ def topics(idata: InferenceData, *, alpha: float = 0.05) -> pd.DataFrame:
     """
     found = group(idata, "stability", MADE_BY)
     labels, shares = found.indexes["topic"], found["share"].values
-    unbiased = (shares + MOST_BIAS * found["sharpening"].values @ shares).clip(0, 1)
     # The arcsine makes a share's noise about the same at every size.
-    angles = np.arcsin(np.sqrt([shares, unbiased]))
+    angles = np.arcsin(np.sqrt([shares, found["unbiased_share"].values]))
     halves = np.arcsin(np.sqrt(group(idata, "resampled", MADE_BY)["share"].values))
-    reach = _multiplier(found, alpha) * np.sqrt(((halves - angles[0]) ** 2).mean(axis=(0, 1)))
+    reach = _multiplier(found, alpha) * halves.std(axis=(0, 1), ddof=1)
     ends = angles.min(axis=0) - reach, angles.max(axis=0) + reach
     lower, upper = np.sin(np.clip(ends, 0, np.pi / 2)) ** 2
 

@@ -32,7 +32,7 @@ from .halves import Splitter
 from .quality import coherence, exclusivity
 from .replication import replication
 from .shares import unbiased_shares
-from .sharpening import sharpening
+from .sharpening import MOST_BIAS, sharpening
 from .tally import N_SPLITS, N_TOP, Reference, Tally, run_splits
 
 _FEWEST_UNITS = 4
@@ -152,6 +152,8 @@ def resampling_groups(
     if tally["thinned"].any() and estimates.fingerprint == own.fingerprint:  # the bias is our fit's
         moves = sharpening(reference.profiles, tally["thinned"])
     variables["sharpening"] = ("topic", "moved_topic"), moves
+    optimum = Profiles.of(own).shares
+    variables["unbiased_share"] = "topic", (optimum + MOST_BIAS * moves @ optimum).clip(0, 1)
     labels = {"doc": data.counts.docs, "term": data.counts.terms, "topic": described.labels[2]}
     coords = {name: storable(values) for name, values in labels.items()}
     attrs = attributes(

@@ -16,10 +16,10 @@ from ...runtime.threads import serial_blas
 from .halves import Half, Splitter
 from .shares import unbiased_shares
 
-N_SPLITS, N_SHUFFLES, N_THINNINGS = 20, 4, 4
+N_SPLITS, N_SHUFFLES, N_THINNINGS = 24, 4, 4
 # Halves that start from the whole's topics stay near them, and another sample may not. So every
-# fifth split is searched afresh, and the error bars allow for other optima.
-SEARCHED_EVERY = 5
+# third split is searched afresh, and the error bars allow for other optima.
+SEARCHED_EVERY = 3
 N_TOP = 15
 _BATCH_WORK = 400_000  # cells and parameters in a batch: enough to hide Python's overhead
 _KEPT_SHARES = 20_000_000  # past this, only some splits keep their documents' shares
