@@ -1,15 +1,17 @@
-"""`check`: fit, bootstrap, posterior and predictive checks, in one result."""
+"""`check`: fit, bootstrap, resampling, posterior and predictive checks, in one result."""
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from .checks.bootstrap.procedure import examine
 from .checks.bootstrap.settings import Method, Settings
 from .checks.groupings import read_groupings
 from .checks.groups.direct_test import group_test
-from .checks.mimno_blei.mutual_information import mimno_blei_groups
+from .checks.mimno_blei.mutual_information import held_still, mimno_blei_groups
 from .checks.predictive.posterior_checks import add_predictive_groups
+from .checks.resampling.resample import resampling_groups
 from .families.family import Family
 from .fits.fit import Fit
 from .fits.fitted_topics import REFIT_TOL
@@ -63,8 +65,11 @@ def check(
         The model, as for `bootstrap`.
     model, model_kwargs, site, init
         Or your own NumPyro model, as for `bootstrap`.
-    group_by, block : metadata column or labels, optional
+    group_by : metadata column or labels, optional
         Also ask whether these groups use the topics differently: see `compare_groups`.
+    block : metadata column or labels, optional
+        Clusters of documents, such as speeches or donors. They stay whole when the documents are
+        resampled, and when the groups' labels are shuffled.
     statistics : name, function, list of them, or dict of functions, optional
         More statistics, for both the bootstrap and the predictive checks.
     n_outer, n_inner, method, tol, alpha, executor, checkpoint, backend
@@ -80,9 +85,9 @@ def check(
     Returns
     -------
     InferenceData
-        The groups of `bootstrap`, `sample_posterior`, `predictive_checks`, `mimno_blei` and
-        `compare_groups`. A step after the bootstrap that fails is left out with a warning, and
-        the group ``left_out`` keeps its reason for `summary`.
+        The groups of `bootstrap`, `resample` (unless the model is your own), `sample_posterior`,
+        `predictive_checks`, `mimno_blei` and `compare_groups`. A step after the bootstrap that
+        fails is left out with a warning, and the group ``left_out`` keeps its reason.
 
     Examples
     --------
@@ -100,9 +105,17 @@ def check(
     )  # fmt: skip
     choice.require_sampler(sampler)
     counts = choice.counts(X)
-    if len(read_groupings(counts, group_by, block)) > 1:  # this refuses bad labels before the work
+    blocks = None if block is None else counts.grouping(block)  # bad labels fail before the work
+    block = None if group_by is None else block  # with no groups, there is nothing to shuffle
+    if len(read_groupings(counts, group_by, block)) > 1:
         raise ValueError("check() takes one grouping. mimno_blei() takes several.")
     fitted, groups = examine(choice.fitted(counts, seed, progress), settings, statistics)
+    if model is None:
+        with optional_step(groups, "resampled"):
+            groups |= resampling_groups(
+                fitted.topics, fitted.topics.described, blocks, executor, settings.checkpoint, seed,
+                progress,
+            )  # fmt: skip
     if group_by is not None:
         with optional_step(groups, "group_test"):
             docs = fitted.topics.data.frame.docs
@@ -115,8 +128,10 @@ def check(
         with optional_step(groups, "predictive"):
             add_predictive_groups(groups, fitted, statistics, alpha, seed, progress)
         with optional_step(groups, "mimno_blei"):
+            topics, states = fitted.topics, groups.get("posterior_states")
+            if topics.given is not None:
+                topics, states = held_still(replace(topics, fit=topics.given)), None
             groups |= mimno_blei_groups(
-                fitted.topics, groups["posterior_states"], group_by=group_by, block=block,
-                seed=seed, progress=progress,
-            )  # fmt: skip
+                topics, states, group_by=group_by, block=block, seed=seed, progress=progress
+            )
     return with_groups(None, groups)

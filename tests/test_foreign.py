@@ -24,7 +24,7 @@ def assert_is_a_fair_fit(fit):
         nc.bootstrap(TABLE, fit=f, family="poisson", n_outer=39, seed=0) for f in (fit, best)
     )
     assert float(result["bootstrap"]["z"][0]) == pytest.approx(own["bootstrap"]["z"][0], abs=1)
-    assert "The supplied fit was" in nc.summary(result)
+    assert nc.summary(result).startswith("Your fit is")
     assert nc.Fit.from_dataset(result["fit"]).record["polished_by"] > 0
 
 

@@ -180,8 +180,10 @@ def test_an_executor_or_an_interruption_changes_nothing(idata, tmp_path, monkeyp
         nc.resample(X, 3, checkpoint=path, seed=0)
     assert_same(nc.resample(X, 3, checkpoint=path), idata)
     assert len(kinds) <= 48 + 2  # 48 pairs, of which only the broken task's were done again
-    with pytest.raises(ValueError, match="differs in: block"):
-        nc.resample(X, 3, block="shelf", checkpoint=path)
+    blocked = nc.resample(X, 3, block="shelf", checkpoint=path)
+    assert_same(blocked, nc.resample(X, 3, block="shelf", seed=0))
+    with pytest.raises(ValueError, match="differs in: k"):
+        nc.resample(X, 2, checkpoint=path)
 
 
 def test_large_results_keep_fewer_splits_of_the_documents(monkeypatch):

@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from ..checks.decision import Decision, decision_of
+from ..checks.resampling.descriptions import RIGHT_SIZE, replication_table
 from ..checks.rootogram import LEVEL
 from .causes import Cause, has_no_natural_k
 from .steps import Tested
@@ -20,7 +21,9 @@ def conclusion(model: Tested, causes: list[Cause]) -> list[str]:
     return [
         _best(model, decision),
         *_remainder(groups["trials"]),
-        _reliable(model, decision, causes),
+        _replicating(groups["stability"])
+        if "stability" in groups
+        else _reliable(model, decision, causes),
     ]
 
 
@@ -55,6 +58,20 @@ def _remainder(trials: xr.Dataset) -> list[str]:
     return [f"{text}."]
 
 
+def _replicating(found: xr.Dataset) -> str:
+    """What halves of the documents have shown, which needs no model of the noise."""
+    table = replication_table(found).dropna(subset="agreement")
+    n, ratio = int(table["replicates"].sum()), float(found["error_ratio"])
+    topics = "the topic that replicates" if n == 1 else f"the {n} topics that replicate"
+    bars = "the intervals of topics(), topic_terms() and topic_effects()"
+    text = f"You can rely on {topics}, and on {bars}." if n else f"You can rely on {bars}."
+    if len(table) and not n:
+        return "Do not interpret the fitted topics, since none replicates."
+    if ratio > RIGHT_SIZE[1]:
+        text += f" The model's own are {ratio:,.1f} times too narrow."
+    return text
+
+
 def _reliable(model: Tested, decision: Decision, causes: list[Cause]) -> str:
     trials, test = model.groups["trials"], model.groups["bootstrap"]
     n = int(test.get("supported_topics", model.k))
@@ -72,4 +89,5 @@ def _reliable(model: Tested, decision: Decision, causes: list[Cause]) -> str:
     bars = "Do not rely on the model's own error bars, which assume that it is true."
     if decision is Decision.PASSES and not causes:
         bars = "Nothing speaks against the model's own error bars."
-    return f"You can rely on {what}. {bars}"
+    halves = "nc.resample(X, idata=idata) gives intervals that hold, and the topics that replicate."
+    return f"You can rely on {what}. {bars} {halves}"

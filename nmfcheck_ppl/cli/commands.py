@@ -15,6 +15,7 @@ from ..checks.decision import USUAL_LEVEL
 from ..data.counts import Counts
 from ..fits.fit import Fit, topic_table
 from ..fits.fitting import family_of
+from ..reporting.exports import TABLES, write_table
 from ..reporting.verdict import verdict
 from ..results.inference_data import InferenceData, groups_of
 from ..runtime.checkpoint import Checkpoint
@@ -35,7 +36,9 @@ def run_command(args: Namespace) -> None:
     run = {"demo": _demo, "check": _check, "fit": _fit, "select-k": _select_k, "report": _report}
     text, facts, (files, failures) = run[args.command](args)
     if files:
-        text += f"\n\nWrote {' and '.join(map(str, files))}"
+        tables = [path for path in files if path.name in TABLES and path != args.out]
+        text += f"\n\nWrote {' and '.join(str(path) for path in files if path not in tables)}"
+        text += f"\nTables: {', '.join(path.name for path in tables)}" * bool(tables)
     print(as_json(facts | {"files": files}) if args.json else text)
     if failures:
         raise OSError(" ".join(failures))
@@ -47,11 +50,19 @@ def _demo(args: Namespace) -> Output:
     idata = nc.check(counts, 5, group_by="era", block="speech", **options)
     text, facts, written = _conclude(idata, args)
     # The advice is followed to its end. The files are those of the first, whole check.
-    while step := next((c for c in diagnose(groups_of(idata), USUAL_LEVEL) if c.is_tried), None):
-        call = cast(Call, step.next_step[0])
+    while call := _advised_call(idata):
         idata = getattr(nc, call.function)(counts, call.k, **call.options, **options)
-        text += f"\n\n>>> {Spelling().call(call)}\n\n{nc.summary(idata)}"
+        text += f"\n\n>>> {Spelling().call(call)}"
+        if not _advised_call(idata) and "stability" not in groups_of(idata):
+            idata = nc.resample(counts, block="speech", idata=idata, **options)
+            text += '\n>>> nc.resample(X, block="speech", idata=idata)'
+        text += f"\n\n{nc.summary(idata)}"
     return text, facts | {"conclusion": verdict(idata).conclusion}, written
+
+
+def _advised_call(idata: InferenceData) -> Call | None:
+    steps = (c.next_step[0] for c in diagnose(groups_of(idata), USUAL_LEVEL) if c.is_tried)
+    return cast(Call | None, next(steps, None))
 
 
 def _check(args: Namespace) -> Output:
@@ -143,7 +154,8 @@ def _shape(counts: Counts) -> dict[str, Any]:
 
 def _conclude(idata: InferenceData, args: Namespace) -> Output:
     """The result is saved first, so that no failure in showing it can lose it."""
-    written = write_files(args, partial(nc.save_result, idata), partial(nc.report, idata))
+    writers = nc.save_result, nc.report, *[write_table] * len(TABLES)
+    written = write_files(args, *(partial(write, idata) for write in writers))
     return *_verdict_output(idata), written
 
 
@@ -156,6 +168,9 @@ def _verdict_output(idata: InferenceData, alpha: float | None = None) -> tuple[s
         names = ("statistic", "p_value", "z", "effect", "effect_lower", "effect_upper")
         facts |= {name: test[name].item() for name in names if name in test}
         facts |= {"seed": test.attrs["seed"]}
+    if "stability" in groups:
+        facts["error_ratio"] = groups["stability"]["error_ratio"].item()
+        facts["topic_table"] = nc.topics(idata)
     if "documents" in groups:
         facts["orientation"] = groups["documents"].attrs["orientation"]
     return nc.summary(idata, alpha=alpha), facts

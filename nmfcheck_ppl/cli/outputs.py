@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..reporting.exports import TABLES
 from ..results.left_out import reason_of
 from ..results.netcdf import netcdf_file
 
@@ -24,7 +25,7 @@ def output_paths(args: Namespace) -> list[Path]:
     if args.out is None:
         return []
     is_folder = args.command in ("demo", "check")
-    return [args.out / RESULT, args.out / REPORT] if is_folder else [args.out]
+    return [args.out / name for name in (RESULT, REPORT, *TABLES)] if is_folder else [args.out]
 
 
 def check_output(args: Namespace, path: Path) -> None:
@@ -63,7 +64,7 @@ def write_files(args: Namespace, *writers: Callable[[Path], object]) -> Written:
             check_output(args, path)  # again, since a file may have appeared during the work
             path.parent.mkdir(parents=True, exist_ok=True)
             write(path)
-            files.append(path)
+            files += [path] * path.exists()  # a result may lack a table
         except Exception as error:
             failures.append(f"{path} was not written. {reason_of(error)}")
     return files, failures

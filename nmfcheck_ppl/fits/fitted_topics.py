@@ -19,6 +19,7 @@ from ..solver.estimator import Estimator
 from ..solver.search import default_n_starts
 from . import fitting
 from .adjusting import are_same_groups
+from .distinctive import Profiles, cosines, matching
 from .fit import Fit
 from .fitting import AUTO, Backend, best_family, choose_backend, family_of, groups_to_adjust
 from .foreign import to_simplex
@@ -33,6 +34,7 @@ class FittedTopics:
     data: Trimmed
     fit: Fit
     supplied: str = ""  # the fingerprint of the caller's fit, if this one came from that
+    given: Fit | None = None  # the caller's fit of this model, if it was not at the optimum
 
     @classmethod
     def of(cls, counts: Counts, fit: Fit, supplied: str = "") -> Self:
@@ -41,7 +43,8 @@ class FittedTopics:
 
     @property
     def described(self) -> Fit:
-        return self.fit
+        """The fit whose topics a result shows: the caller's own, as it is."""
+        return self.given or self.fit
 
     @property
     def fixed_factors(self) -> np.ndarray:
@@ -130,14 +133,18 @@ def prepare(
         counts, adjust_for, fit, family_of(family, fit), fit.k
     )
     is_as_asked = fixed_factors is None and prior in (None, fit.prior) and k in (None, fit.k)
-    if is_as_asked and (groups is None or are_same_groups(groups, fit.groups)):
+    is_as_asked &= groups is None or are_same_groups(groups, fit.groups)
+    if is_as_asked:
         topics = FittedTopics.of(counts, fit, supplied)
         if fit.family == family and _is_final(topics):
             return topics
     if fixed_factors is None and fit.n_fixed:
         fixed_factors = fit.factors[:, : fit.n_fixed]
     options |= {"prior": prior or fit.prior, "fixed_factors": fixed_factors}
-    return FittedTopics.of(counts, _polish(counts, k, fit, options), supplied)
+    best, given = _polish(counts, k, fit, options)
+    # Our own fit of another model was only a start.
+    is_described = is_as_asked and (fit.family == best.family or fit.deviance is None)
+    return replace(FittedTopics.of(counts, best, supplied), given=given if is_described else None)
 
 
 def _is_final(topics: FittedTopics) -> bool:
@@ -155,25 +162,64 @@ def _is_final(topics: FittedTopics) -> bool:
     )
 
 
-def _polish(counts: Counts, k: int | None, supplied: Fit, options: dict[str, Any]) -> Fit:
-    """Converge from the supplied fit, and keep its topics unless a search finds clearly better.
+def _polish(
+    counts: Counts, k: int | None, supplied: Fit, options: dict[str, Any]
+) -> tuple[Fit, Fit]:
+    """The best fit, and the supplied one beside it, with the same labels and the same noise.
 
-    Replicates are fitted well. A fit that is not would make a true model look wrong.
+    Replicates are fitted well. A fit that is not would make a true model look wrong. So this
+    converges from the supplied fit, and keeps its topics unless a search finds clearly better.
     """
     best = fitting.fit(counts, k, init=supplied, **options)
     rival = fitting.fit(counts, best.k, **options)
     # The likelihood, unlike the deviance, compares fits whose dispersions differ.
     gain = float(rival.log_likelihood(counts).sum() - best.log_likelihood(counts).sum())
-    replaced = gain > _CLEARLY_BETTER * np.sqrt(counts.matrix.nnz / 2)
-    best = rival if replaced else best
-    start = Estimates(*supplied.estimates(counts)[:2], *best.estimates()[2:])
-    as_given = Fit.from_estimates(start, best.labels, best.family, groups=best.groups)
-    moved = {
-        "polished_by": float(as_given.deviances(counts).sum()) - (best.deviance or 0),
-        "topic_shift": _topic_shift(start.factors[0], best.factors.values),
-        "replaced_by_search": bool(replaced),
+    margin = _CLEARLY_BETTER * np.sqrt(counts.matrix.nnz / 2)
+    start, topics = supplied.estimates(counts), best.labels[2]
+    if supplied.family.fixes_totals:  # proportions may have come without their documents' totals
+        scales = counts.matrix.sum(axis=1) / np.where(start.sizes > 0, start.sizes, 1)
+        start = start._replace(loadings=start.loadings * scales[:, :, None])
+    best = _numbered_as(rival if gain > margin else best, start, topics)
+
+    def in_its_place(loadings: np.ndarray, factors: np.ndarray, topics: Any) -> Fit:
+        estimates = Estimates(loadings, factors, *best.estimates()[2:])
+        fit = Fit.from_estimates(
+            estimates, (*best.labels[:2], topics), best.family, groups=best.groups
+        )
+        return replace(fit, deviance=float(fit.deviances(counts).sum()))
+
+    given, optimum = (
+        in_its_place(start.loadings, start.factors, topics),
+        Profiles.of(best.estimates()),
+    )
+    sizes = best.estimates().loadings @ best.estimates().factors.sum(axis=1)[:, :, None]
+    no_topics = in_its_place(sizes, optimum.overall[None, :, None], [0])
+    gap, most = ((fit.deviance or 0) - (best.deviance or 0) for fit in (given, no_topics))
+    contrasts = (own.contrasts(optimum.overall) for own in (Profiles.of(start), optimum))
+    distance = {
+        "deviance_above_best": gap,
+        "is_at_optimum": bool(gap <= margin),
+        "explained": 1 - gap / most if most > margin else 1.0,
+        "topic_cosines": cosines(*contrasts).diagonal().tolist(),
     }
-    return replace(best, record=best.record | moved)
+    moved = {
+        "polished_by": gap,
+        "topic_shift": _topic_shift(start.factors[0], best.factors.values),
+        "replaced_by_search": bool(gain > margin),
+    }
+    return (
+        replace(best, record=best.record | moved),
+        replace(given, n_fixed=best.n_fixed, record=distance),
+    )
+
+
+def _numbered_as(fit: Fit, supplied: Estimates, topics: Any) -> Fit:
+    """Each topic under the label of the supplied one that it is most like."""
+    order = np.argsort(matching(Profiles.of(fit.estimates()), Profiles.of(supplied), fit.n_fixed))
+    loadings, factors = (
+        side.isel(topic=order).assign_coords(topic=topics) for side in (fit.loadings, fit.factors)
+    )
+    return replace(fit, loadings=loadings, factors=factors)
 
 
 def _topic_shift(before: np.ndarray, after: np.ndarray) -> float:

@@ -151,6 +151,7 @@ def fit(
         history=solution.history(began),
         record={"seed": seed, "n_starts": n_starts, "tol": tol, "data": data.fingerprint},
         groups=groups,
+        metadata=counts.metadata.copy(),
     )
     if groups is not None:
         if caution := confounding(estimates, result.labels[2], groups.attrs["name"]):

@@ -100,7 +100,8 @@ class FactorModel(Model):
         return FactorReplicator(estimator, self.topics.estimates, max(1, size), is_parallel, *shown)
 
     def groups(self) -> dict[str, xr.Dataset]:
-        return {"fit": self.topics.fit.to_dataset()}
+        fits = {"fit": self.topics.fit, "supplied_fit": self.topics.given}
+        return {name: fit.to_dataset() for name, fit in fits.items() if fit is not None}
 
     def resumed(self, checkpoint: Checkpoint) -> "FactorModel":
         if checkpoint.path is None:

@@ -11,7 +11,7 @@ import pandas as pd
 from ..checks.misfit import misfit
 from ..checks.resampling.descriptions import topic_terms, topics
 from ..fits.fit import described_fit
-from ..results.inference_data import InferenceData
+from ..results.inference_data import InferenceData, groups_of
 from ..runtime.files import atomic_path
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -37,7 +37,16 @@ def joined_lists(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{n: [", ".join(map(str, own)) for own in table[n]] for n in lists})
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_table(idata: InferenceData, path: Path) -> None:
+    """The table of that name. If the result lacks it, an older one must not pass for it."""
+    needed, table_of = TABLES[path.name]
+    if needed in groups_of(idata):
+        _write_csv(table_of(idata), path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
     """Text is quoted and numbers are not. The byte-order mark tells Excel that it is UTF-8."""
     table = joined_lists(table).reset_index(allow_duplicates=True)
     rows = table.astype(object).where(table.notna(), None).itertuples(index=False)

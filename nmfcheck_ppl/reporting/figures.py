@@ -11,7 +11,9 @@ import matplotlib.style
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ..checks.resampling.descriptions import topics
 from ..plots.axes import height_for
+from ..plots.conclusions import plot_topics
 from ..plots.noise_plot import plot_rootogram
 from ..plots.nulls import plot_bootstrap, plot_bootstrap_vs_predictive, plot_pp, plot_predictive
 from ..plots.places import plot_mean_variance, plot_mimno_blei, plot_misfit
@@ -25,7 +27,9 @@ _STYLE = {
     "svg.fonttype": "none",  # the browser sets the text, so labels in any script show
     "svg.hashsalt": "nmfcheck",  # one result, one page
 }
-_N_ROWS = 15
+_N_ROWS, _MOST_TOPICS = 15, 6
+
+Plots = Iterator[tuple[Callable[..., Any], str]]  # each with its caption
 
 
 class Image(NamedTuple):
@@ -34,15 +38,33 @@ class Image(NamedTuple):
     uri: str
 
 
-def figures(idata: InferenceData, groupings: list[pd.Series], alpha: float) -> list[Image]:
+def images(plots: Plots) -> list[Image]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        return [_image(*plot) for plot in _plots(idata, groupings, alpha)]
+        return [_image(*plot) for plot in plots]
 
 
-def _plots(
-    idata: InferenceData, groupings: list[pd.Series], alpha: float
-) -> Iterator[tuple[Callable[..., Any], str]]:
+def topic_plots(idata: InferenceData, groupings: list[pd.Series], alpha: float) -> Plots:
+    groups = groups_of(idata)
+    if "stability" in groups:
+        yield (
+            partial(plot_topics, idata, n=3, alpha=alpha),
+            "Each topic's share, and whether halves of the documents find it again.",
+        )
+    if "fit" in groups:
+        yield (
+            partial(plot_structure, idata, groupings[0] if groupings else None),
+            "How much of each topic the documents use.",
+        )
+    if "stability" in groups:
+        for topic in topics(idata).query("replicates")["share"].nlargest(_MOST_TOPICS).index:
+            yield (
+                partial(plot_topics, idata, topic, alpha=alpha),
+                "A term whose interval lies to the right of 0 sets this topic apart.",
+            )
+
+
+def check_plots(idata: InferenceData, alpha: float) -> Plots:
     groups = groups_of(idata)
     if "bootstrap" in groups:
         yield (
@@ -91,13 +113,8 @@ def _plots(
             "Where counts that the posterior has not seen fall in their predictive "
             "distributions. A true model follows the diagonal; on sparse counts, so do others.",
         )
-    if "fit" in groups:
-        yield (
-            partial(plot_structure, idata, groupings[0] if groupings else None),
-            "How much of each topic the documents use.",
-        )
-        if "history_deviance" in groups["fit"]:
-            yield partial(plot_fit_progress, idata), "The progress of the best start."
+    if "history_deviance" in groups.get("fit", ()):
+        yield partial(plot_fit_progress, idata), "The progress of the best start."
 
 
 def _image(plot: Callable[..., Any], caption: str) -> Image:

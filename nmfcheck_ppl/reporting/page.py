@@ -11,18 +11,21 @@ import xarray as xr
 
 from ..checks.decision import Decision, decision_of
 from ..checks.misfit import misfit
+from ..checks.resampling.descriptions import topics
 from ..fits.fit import described_fit, topic_table
 from ..plots.axes import number
 from ..results.inference_data import Groups, InferenceData, groups_of
 from ..results.netcdf import metadata_of
 from ..runtime.files import atomic_path
-from .figures import figures
+from .exports import joined_lists
+from .figures import check_plots, images, topic_plots
 from .verdict import has_no_topics, level_of, verdict
 
 _N_WORST = 10
 _MOST_GROUPS, _MOST_GROUPINGS = 30, 3
 _SETTINGS = {  # by group: the attributes that say how it was made
     "bootstrap": ("method", "alpha", "seed", "n_refits", "n_retried", "n_unconverged"),
+    "stability": ("n_splits", "block", "n_blocks"),
     "group_test": ("grouping", "block", "n_shuffles"),
     "posterior": ("sampler", "warmup", "max_r_hat", "min_ess"),
 }
@@ -33,8 +36,9 @@ def report(
 ) -> None:
     """Write a result as one self-contained HTML page.
 
-    The verdict comes first, then where the misfit is, what to try, the topics, the plots, and how
-    it was run. The page has no scripts and makes no requests.
+    The verdict, its size and the topics that stand come first. Then come where the misfit is,
+    what to try, the checks' plots, and how it was run. The page has no scripts and makes no
+    requests.
 
     Parameters
     ----------
@@ -61,8 +65,9 @@ def report(
             places=[misfit(idata, by, alpha=alpha).dropna(subset="share") for by in places],
             n_worst=_N_WORST,
             differences=_differences(groups, alpha),
-            topics=topic_table(described_fit(idata), 10) if "fit" in groups else None,
-            figures=figures(idata, groupings, alpha),
+            topics=_topics(idata, alpha),
+            topic_figures=images(topic_plots(idata, groupings, alpha)),
+            figures=images(check_plots(idata, alpha)),
             settings=_settings(groups),
         )
         scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
@@ -80,6 +85,17 @@ def _shown(value: Any, spec: str = "") -> str:
     if pd.isna(value):
         return ""
     return number(value) if isinstance(value, float) and not spec else format(value, spec)
+
+
+def _topics(idata: InferenceData, alpha: float) -> pd.DataFrame | None:
+    """With intervals if the result was resampled, and then those that stand come first."""
+    groups = groups_of(idata)
+    if "stability" in groups:
+        table = joined_lists(topics(idata, alpha=alpha))
+        return table.sort_values("replicates", ascending=False, kind="stable")
+    if "fit" in groups:
+        return topic_table(described_fit(idata), 10).rename(columns={"top terms": "terms"})
+    return None
 
 
 def _groupings(groups: Groups) -> list[pd.Series]:

@@ -38,8 +38,10 @@ def summary(idata: InferenceData, *, alpha: float | None = None) -> str:
     found = verdict(idata, alpha)
     first = "Likely cause" if found.rejected else "But"
     blocks = [
+        _wrap(found.supplied),
         _wrap(found.model, found.data),
-        _wrap(found.headline, found.topics, found.size, found.worst),
+        _wrap(found.headline, found.error_bars, found.size, found.worst),
+        _wrap(found.topics, found.replication),
         *(
             _wrap(f"{'Also' if i else first}: {cause['name']}. {cause['evidence']}")
             + f"\n  {'Try' if cause['is_tried'] else 'Next'}: {cause['next_step']}"

@@ -21,8 +21,9 @@ from ..results.left_out import left_out_notes
 from ..runtime.arguments import proportion
 from ..runtime.spelling import SPELLING, Call, option
 from ..statistics.catalogue import STATISTICS
+from . import standing
 
-_CHECKS = {"bootstrap", "posterior_states", "predictive", "mimno_blei", "group_test"}
+_CHECKS = {"bootstrap", "posterior_states", "predictive", "mimno_blei", "group_test", "stability"}
 _STANDS_OUT = 3  # Mimno-Blei's z; the largest of a few topics seldom passes it by chance
 _MAX_R_HAT, _MIN_ESS = 1.05, 100  # past these, the ends of a 95% interval are mostly noise
 
@@ -33,10 +34,13 @@ class Verdict:
 
     model: str
     data: str
+    supplied: str  # how far the user's own fit is from the best
     rejected: bool | None
     headline: str
+    error_bars: str
     size: str
     topics: str
+    replication: str
     worst: str  # the documents and terms that stand out
     causes: list[dict[str, Any]]  # name, evidence, next_step, and whether that is_tried
     conclusion: list[str]
@@ -54,10 +58,13 @@ def verdict(idata: InferenceData, alpha: float | None = None) -> Verdict:
     return Verdict(
         model=_model(groups),
         data=_data(groups),
+        supplied=standing.supplied_fit(groups),
         rejected=rejected,
         headline=headline,
+        error_bars=standing.error_bars(groups),
         size="" if rejected is None else _size(groups["bootstrap"], groups),
         topics=_topics(groups.get("bootstrap", xr.Dataset())),
+        replication=standing.replicating(groups),
         worst=_worst(groups, alpha),
         causes=list(map(_worded, causes)),
         conclusion=conclusion(Tested(groups, alpha), causes),
@@ -254,7 +261,7 @@ def _cautions(groups: Groups) -> list[str]:
     if "fit" in groups:
         attrs = groups["fit"].attrs
         record = json.loads(attrs["record"])
-        if "polished_by" in record:
+        if "polished_by" in record and "supplied_fit" not in groups:
             step = "replaced by a better optimum" if record["replaced_by_search"] else "polished"
             gain = f"its deviance fell by {record['polished_by']:,.1f}"
             if np.isinf(record["polished_by"]):
@@ -284,7 +291,8 @@ def _cautions(groups: Groups) -> list[str]:
         cautions.append(
             f"The posterior's chains mixed poorly (R-hat {r_hat:.2f} for {attrs['max_r_hat_of']}, "
             f"effective sample size {ess:.0f}{f', {n} divergences' if n else ''}). "
-            f"The verdict does not use them. Raise {option('draws')} before you quote an interval."
+            f"The verdict and the topics' intervals do not use them. Raise {option('draws')} "
+            "before you quote the posterior."
         )
     return cautions
 

@@ -54,15 +54,26 @@ def group(idata: InferenceData, name: str, made_by: str) -> xr.Dataset:
 
 def with_groups(idata: InferenceData | None, groups: Mapping[str, xr.Dataset]) -> InferenceData:
     """A new InferenceData: the groups of `idata`, if any, and these, which replace namesakes."""
+    earlier = {} if idata is None else groups_of(idata)
+    stale = _of_another_fit(earlier, groups)
     if isinstance(idata, xr.DataTree) or not is_legacy_arviz():
-        tree = xr.DataTree() if idata is None else idata.copy()
+        tree = xr.DataTree() if idata is None else idata.copy().drop_nodes(stale)
         for name, dataset in groups.items():
             tree[name] = xr.DataTree(dataset)
         return tree
     az = import_arviz()
     if idata is None:
         return az.InferenceData(**groups)
-    return az.InferenceData(attrs=copy.copy(idata.attrs), **{**groups_of(idata), **groups})
+    kept = {name: dataset for name, dataset in earlier.items() if name not in stale}
+    return az.InferenceData(attrs=copy.copy(idata.attrs), **{**kept, **groups})
+
+
+def _of_another_fit(earlier: Groups, groups: Mapping[str, xr.Dataset]) -> list[str]:
+    """The groups that would pass for a description of the new fit's topics."""
+    old, new = (own.get("fit", xr.Dataset()).get("factors") for own in (earlier, groups))
+    if old is None or new is None or old.equals(new):
+        return []
+    return [name for name in ("supplied_fit", "resampled", "stability") if name in earlier]
 
 
 def require_same_model(idata: InferenceData | None, fit: xr.Dataset | None) -> None:

@@ -14,6 +14,7 @@ from ...runtime.arguments import one_of, proportion, whole_number
 from .sharpening import MOST_BIAS
 
 MADE_BY = "resample() or check()"
+RIGHT_SIZE = 0.85, 1.15  # the error ratios that true models give
 _N_TERMS, _N_DOCUMENTS = 8, 3
 
 
@@ -51,25 +52,34 @@ def topics(idata: InferenceData, *, alpha: float = 0.05) -> pd.DataFrame:
     ends = angles.min(axis=0) - reach, angles.max(axis=0) + reach
     lower, upper = np.sin(np.clip(ends, 0, np.pi / 2)) ** 2
 
+    terms = by_fold(shrunken_folds(found)[0], found["probability"].values)[:_N_TERMS]
+    columns = {
+        "share": shares,
+        "share_lower": lower,
+        "share_upper": upper,
+        **replication_table(found),
+        "coherence": found["coherence"].values,
+        "exclusivity": found["exclusivity"].values,
+        "terms": [found.indexes["term"][own].tolist() for own in terms.T],
+        "documents": _typical_documents(idata),
+    }
+    return pd.DataFrame(columns, labels)
+
+
+def replication_table(found: xr.Dataset) -> pd.DataFrame:
+    """The columns of `topics` that say whether a topic stands."""
+    labels = found.indexes["topic"]
     agreement, splits = found["agreement"].values, found["splits"].values
     is_found = agreement > float(found["chance_agreement"])
     notes = np.where(is_found, "", "not found again").astype(object)
     notes[splits >= 0] = [f"splits topic {label}" for label in labels[splits[splits >= 0]]]
     notes[np.isnan(agreement)] = "the only topic"
     notes[: found.attrs["n_fixed"]] = "fixed in advance"
-    terms = by_fold(shrunken_folds(found)[0], found["probability"].values)[:_N_TERMS]
     columns = {
-        "share": shares,
-        "share_lower": lower,
-        "share_upper": upper,
         "agreement": agreement,
         "replicates": is_found & (splits < 0),
         "splits": pd.Series([labels[i] if i >= 0 else None for i in splits], labels, object),
         "note": notes,
-        "coherence": found["coherence"].values,
-        "exclusivity": found["exclusivity"].values,
-        "terms": [found.indexes["term"][own].tolist() for own in terms.T],
-        "documents": _typical_documents(idata),
     }
     return pd.DataFrame(columns, labels)
 

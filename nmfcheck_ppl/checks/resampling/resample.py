@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...data.counts import Counts
 from ...families.family import Family
 from ...fits.distinctive import Profiles, topic_tokens
 from ...fits.fit import Fit
 from ...fits.fitted_topics import FittedTopics
 from ...models.choice import ModelChoice
-from ...models.model import Model
 from ...parameters.priors import Prior
 from ...results.inference_data import (
     Groups,
@@ -96,7 +94,7 @@ def resample(
         fit = Fit.from_dataset(earlier["fit"])
     choice = ModelChoice(k, fit, family, prior, fixed_factors, adjust_for=adjust_for)
     counts = choice.counts(X)
-    blocks = read_blocks(counts, block)
+    blocks = None if block is None else counts.grouping(block)
     model = choice.fitted(counts, seed, progress)
     saved.claim(data=model.data.fingerprint)
     model = model.resumed(saved)
@@ -107,16 +105,12 @@ def resample(
     if is_reused:  # the result keeps its own fits, which its other groups are about
         groups = data_groups(counts)
         described = Fit.from_dataset(earlier.get("supplied_fit", earlier["fit"]))
-    groups |= resampling_groups(model, described, blocks, executor, saved, seed, progress)
+    groups |= resampling_groups(model.topics, described, blocks, executor, saved, seed, progress)
     return with_groups(idata, groups)
 
 
-def read_blocks(counts: Counts, block: Any) -> pd.Series | None:
-    return None if block is None else counts.grouping(block)
-
-
 def resampling_groups(
-    model: Model,
+    topics: FittedTopics,
     described: Fit,
     blocks: pd.Series | None,
     executor: Any,
@@ -124,13 +118,11 @@ def resampling_groups(
     seed: int,
     progress: bool,
 ) -> Groups:
-    """The halves start from the model's topics, and are measured against the `described` ones."""
-    topics = model.topics
+    """The halves start from the best topics, and are measured against the `described` ones."""
     data, own = topics.data, topics.estimates
     estimates = FittedTopics.of(data.counts, described).estimates
     units = _units(topics, blocks)
-    checkpoint = checkpoint.part("resample")
-    checkpoint.claim(block=fingerprint(units), described=estimates.fingerprint)
+    checkpoint = checkpoint.part(f"resample {fingerprint(units, estimates.factors)}")
     splitter = Splitter(topics.estimator(), data.batch, own, units, seed)
     reference = Reference(Profiles.of(estimates), topic_tokens(own, topics.fit.family))
     tally = run_splits(splitter, reference, executor, checkpoint, progress)
