@@ -112,7 +112,7 @@ def test_too_few_replicates_give_no_verdict():
 def test_bad_options_are_refused_before_the_work():
     for options, message in [
         ({"group_by": "party"}, "no column 'party'"),
-        ({"block": "speech"}, "needs group_by"),
+        ({"block": "speech"}, "no column 'speech'"),
         ({"sampler": "slice"}, "sampler must be"),
         ({"draws": 10**5}, "chains x draws is 400,000; the limit"),
     ]:

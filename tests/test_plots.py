@@ -200,7 +200,7 @@ def test_pp_is_the_empirical_distribution(ax):
         (lambda r: nc.plot_mimno_blei(r, by="era"), r"by must be one of \['doc', '\$kind"),
         (lambda r: nc.plot_structure(r, "era"), r"by must be one of \['\$kind"),
         (lambda r: nc.plot_structure(r, [None] * 24), "have no group"),
-        (lambda r: nc.plot_structure(nc.Fit.from_dataset(r["fit"]), "era"), "Pass the labels"),
+        (lambda r: nc.plot_structure(nc.Fit.from_factors([[2]], [[3]]), "era"), "Pass the labels"),
         (lambda r: nc.plot_fit_progress(nc.Fit.from_factors([[1]], [[1]])), "no history"),
         (lambda r: nc.plot_select_k(r), "table of select_k"),
         (lambda r: nc.plot_pp([0.5, 2]), "between 0 and 1"),

@@ -45,8 +45,9 @@ def test_the_verdict_comes_first_and_in_the_summarys_words(result, path):
     found, text = verdict(result), html.unescape(path.read_text("utf-8"))
     assert found.rejected
     parts = [
-        found.headline, found.size, found.data, "<h2>Where the misfit is", "<h2>What to try",
-        found.causes[0]["next_step"], "<h2>Topics", "<h2>Plots", "<h2>How it was run", "n_outer 39",
+        found.headline, found.error_bars, found.size, found.replication, found.data,
+        "<h2>Which topics stand", "<h2>Where the misfit is", "<h2>What to try",
+        found.causes[0]["next_step"], "<h2>Plots", "<h2>How it was run", "n_outer 39",
     ]  # fmt: skip
     places = [text.index(part) for part in parts]
     assert places == sorted(places)
@@ -88,7 +89,7 @@ def test_an_interruption_leaves_the_old_page(result, tmp_path, monkeypatch):
 
     path = tmp_path / "page.html"
     path.write_text("old")
-    monkeypatch.setattr(page_module, "figures", interrupt)
+    monkeypatch.setattr(page_module, "images", interrupt)
     with pytest.raises(KeyboardInterrupt):
         nc.report(result, path)
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]

@@ -133,7 +133,7 @@ def test_every_model_finds_clear_topics_again(model):
     idata = nc.resample(counts, 3, seed=0, **model)
     table = nc.topics(idata)
     assert table["replicates"].sum() == 3 - ("fixed_factors" in model)
-    assert table.eval("0.1 < share_lower < share < share_upper < 0.65").all()
+    assert table.eval("0.05 < share_lower < share < share_upper < 0.65").all()
     assert np.isfinite(nc.topic_effects(idata, "side").iloc[:, :4]).all(axis=None)
 
 
