@@ -38,14 +38,14 @@ TRUTHS = {  # documents, terms, k, length, the topics' Gamma shape, the power of
 }
 SIZES = (
     {f"halves/{name}": trials for name, (_, _, trials) in REAL.items()}
-    | {f"truth/{case}/{noise}": 20 for case in ("text", "flat", "deep")
+    | {f"truth/{case}/{noise}": 60 for case in ("text", "flat", "deep")
        for noise in ("poisson", "bursty", "clustered")}
     | {f"ratio/text/{family}": 10 for family in ("multinomial", "bursty", "negative_binomial")}
     | {f"shuffled/{case}": 50 for case in ("four tokens", "text", "flat", "passages")}
     | {"planted/five": 50}
-    | {f"slope/{case}": 50 for case in ("text", "flat", "short", "short text", "four tokens")}
+    | {f"slope/{case}": 100 for case in ("text", "flat", "short", "short text", "four tokens")}
     | {"labels/passages": 1, "labels/speeches": 1, "labels/speeches with no block": 1}
-    | {f"time/{name}": 1 for name in ("breast21_sbs96", "pcawg_sbs96", "reuters", "demo")}
+    | {f"time/{name}": 1 for name in ("breast21_sbs96", "reuters", "demo", "sotu_speeches")}
 )  # fmt: skip
 N_TOP, BLOCK_SIZE, N_LABELLINGS = 15, 5, 300
 resample = partial(nc.resample, progress=False)
