@@ -128,8 +128,8 @@ def test_coherence_is_gensims():
     ids=lambda model: str(model.get("family", next(iter(model)))),
 )
 def test_every_model_finds_clear_topics_again(model):
-    is_positive = model.get("family") == "gamma"
-    counts = nc.Counts(X.matrix.toarray() + is_positive, metadata=X.metadata)
+    shift = {"gamma": 1, "gaussian": -2.5}.get(model.get("family"), 0)  # to suit their supports
+    counts = nc.Counts(X.matrix.toarray() + shift, metadata=X.metadata, support="real")
     idata = nc.resample(counts, 3, seed=0, **model)
     table = nc.topics(idata)
     assert table["replicates"].sum() == 3 - ("fixed_factors" in model)

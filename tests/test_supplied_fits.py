@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nmfcheck_ppl as nc
+from nmfcheck_ppl.fits.fit import topic_table
 from nmfcheck_ppl.results.inference_data import groups_of
 
 from . import toys
@@ -36,6 +37,8 @@ def test_the_users_topics_are_described_under_their_labels(tmp_path):
     assert nc.topics(idata)["replicates"].to_dict() == dict(zip(NAMES, [0, 1, 1, 1], strict=True))
     listed = nc.topic_terms(idata, 40)["probability"].unstack("topic")[NAMES]
     np.testing.assert_allclose(listed, given.factors, atol=1e-12)
+    printed = topic_table(nc.Fit.from_dataset(idata["supplied_fit"]))["top terms"]
+    assert [", ".join(map(str, own)) for own in nc.topics(idata)["terms"]] == printed.tolist()
     np.testing.assert_allclose(nc.to_anndata(idata).obsm["X_topics"], given.loadings, atol=1e-12)
     # The best fit takes the user's labels, so that every group means the same topic by one.
     np.testing.assert_allclose(idata["fit"]["factors"], BEST.factors[:, ::-1], atol=0.01)
@@ -47,7 +50,9 @@ def test_the_users_topics_are_described_under_their_labels(tmp_path):
 def test_a_good_fit_and_random_factors_differ():
     good, random = (nc.resample(X, fit=supplied(n), seed=0) for n in (0, 4))
     assert "is at the optimum" in opening(good) and "all its topics survive" in opening(good)
-    assert "worse than no topics at all. In the best fit, none of its" in opening(random)
+    assert "worse than no topics at all" in opening(random)
+    tested = nc.bootstrap(X, fit=supplied(4), n_outer=2, seed=0)
+    assert "In the best fit, none of its topics survives" in opening(tested)
     assert nc.topics(good)["replicates"].all() and nc.topics(random)["replicates"].sum() <= 1
     assert nc.resample(X, idata=random, seed=0)["stability"].equals(random["stability"])
 

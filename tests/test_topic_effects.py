@@ -15,6 +15,7 @@ ABOUT = pd.DataFrame({"year": RNG.random(N), "shelf": np.sort(RNG.integers(0, 24
 ABOUT["side"] = np.where(ABOUT["shelf"] % 2, "left", "right")
 ABOUT["stage"] = pd.Categorical.from_codes(np.arange(N) % 3, ["seed", "plant", "fruit"])
 ABOUT["with gaps"] = pd.array([None] * 5 + [*range(N - 5)], "Int64")
+ABOUT["date"] = pd.Timestamp("2001") + pd.to_timedelta(365.2425 * ABOUT["year"], "D")
 FIRST = RNG.binomial(50, 0.2 + 0.4 * ABOUT["year"] + 0.2 * RNG.random(24)[ABOUT["shelf"]])
 X = nc.Counts(np.c_[FIRST, 50 - FIRST], metadata=ABOUT)
 
@@ -66,6 +67,11 @@ def test_factors_keep_their_order_and_gaps_are_left_out(known):
     with pytest.warns(UserWarning, match="5 documents lack a value"):
         slope = nc.topic_effects(known[None], "`with gaps`")["estimate"].iloc[1]
     assert slope == pytest.approx(np.polyfit(range(N - 5), FIRST[5:] / 50, 1)[0], rel=1e-4)
+
+
+def test_dates_are_counted_in_years(known):
+    by_date, by_year = (nc.topic_effects(known[None], name).iloc[1] for name in ("date", "year"))
+    np.testing.assert_allclose(by_date, by_year, rtol=1e-4)
 
 
 def test_an_effect_of_one_block_gets_no_interval(known):

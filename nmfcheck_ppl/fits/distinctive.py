@@ -37,9 +37,9 @@ class Profiles(NamedTuple):
         pseudo = _PSEUDO_COUNT / tokens
         return np.log2((self.probabilities + pseudo) / (self.probabilities @ others + pseudo))
 
-    def contrasts(self, frequencies: np.ndarray) -> np.ndarray:
+    def contrasts(self, variances: np.ndarray) -> np.ndarray:
         """How each topic differs from the overall frequencies, in units of their noise."""
-        scales = np.sqrt(np.where(frequencies > 0, frequencies, np.inf))
+        scales = np.sqrt(np.where(variances > 0, variances, np.inf))
         return (self.probabilities - self.overall[:, None]) / scales[:, None]
 
 
@@ -48,6 +48,11 @@ def topic_tokens(estimates: Estimates, family: Family) -> np.ndarray:
     cells = estimates.loadings.shape[1] * estimates.factors.shape[1]
     total = estimates.topic_sizes.sum() if family.support == "counts" else cells
     return np.maximum(total * to_simplex(estimates.topic_sizes, 0), 1)
+
+
+def term_variances(frequencies: np.ndarray, family: Family) -> np.ndarray:
+    """How noisy each term is, up to a constant."""
+    return frequencies if family.support == "counts" else family.variance(frequencies, 1.0)
 
 
 def by_fold(folds: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
@@ -61,8 +66,9 @@ def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first.T @ second / np.maximum(lengths, 1e-12)
 
 
-def matching(topics: Profiles, others: Profiles, n_fixed: int = 0) -> np.ndarray:
+def matching(topics: Profiles, others: Profiles, family: Family, n_fixed: int) -> np.ndarray:
     """The order that puts the others in the places of the topics that they are most like."""
-    free = (profiles.contrasts(topics.overall)[:, n_fixed:] for profiles in (topics, others))
+    variances = term_variances(topics.overall, family)
+    free = (profiles.contrasts(variances)[:, n_fixed:] for profiles in (topics, others))
     order = linear_sum_assignment(cosines(*free), maximize=True)[1]
     return np.concatenate([np.arange(n_fixed), n_fixed + order])

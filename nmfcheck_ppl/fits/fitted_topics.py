@@ -19,7 +19,7 @@ from ..solver.estimator import Estimator
 from ..solver.search import default_n_starts
 from . import fitting
 from .adjusting import are_same_groups
-from .distinctive import Profiles, cosines, matching
+from .distinctive import Profiles, cosines, matching, term_variances
 from .fit import Fit
 from .fitting import AUTO, Backend, best_family, choose_backend, family_of, groups_to_adjust
 from .foreign import to_simplex
@@ -195,7 +195,8 @@ def _polish(
     sizes = best.estimates().loadings @ best.estimates().factors.sum(axis=1)[:, :, None]
     no_topics = in_its_place(sizes, optimum.overall[None, :, None], [0])
     gap, most = ((fit.deviance or 0) - (best.deviance or 0) for fit in (given, no_topics))
-    contrasts = (own.contrasts(optimum.overall) for own in (Profiles.of(start), optimum))
+    variances = term_variances(optimum.overall, best.family)
+    contrasts = (own.contrasts(variances) for own in (Profiles.of(start), optimum))
     distance = {
         "deviance_above_best": gap,
         "is_at_optimum": bool(gap <= margin),
@@ -215,7 +216,9 @@ def _polish(
 
 def _numbered_as(fit: Fit, supplied: Estimates, topics: Any) -> Fit:
     """Each topic under the label of the supplied one that it is most like."""
-    order = np.argsort(matching(Profiles.of(fit.estimates()), Profiles.of(supplied), fit.n_fixed))
+    order = np.argsort(
+        matching(Profiles.of(fit.estimates()), Profiles.of(supplied), fit.family, fit.n_fixed)
+    )
     loadings, factors = (
         side.isel(topic=order).assign_coords(topic=topics) for side in (fit.loadings, fit.factors)
     )

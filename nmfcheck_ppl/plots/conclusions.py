@@ -83,7 +83,7 @@ def plot_topics(
             one_line(terms.loc[label].index, prefix, 48), (1.03, row), va="center", size="small",
             xycoords=ax.get_yaxis_transform(),
         )  # fmt: skip
-    percent_axis(ax, "share of the counts", n_ticks=3)
+    percent_axis(ax, "share of the counts")
     legend_above(ax, "Topics" if len(shown) == len(table) else f"The {len(shown)} largest topics")
     return ax
 
@@ -154,6 +154,7 @@ def plot_topic_effects(
         texts = [plain(value, 18) for value in values]
         ax.set_xticks(range(len(values)), texts, rotation=30, ha="right", rotation_mode="anchor")
     ax.axhline(0, color=ink(), linewidth=0.8)
+    ax.set_ylim(np.clip(ax.get_ylim(), -0.1, 1.05))  # a straight regression can pass 0 and 1
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel=plain(by), ylabel="expected share of a document", title=f"Topics by {plain(by)}")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")

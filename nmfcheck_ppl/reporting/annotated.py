@@ -61,7 +61,7 @@ def to_anndata(result_or_fit: InferenceData | Fit, adata: Any = None) -> Any:
         return full
 
     shares = spread(fit.shares.values, 0)
-    names = [f"topic_{label}".replace("/", "_") for label in labels]  # HDF5 reads "/" as a path
+    names = [_key(f"topic_{label}") for label in labels]
     main = np.where(np.isnan(shares[:, 0]), -1, shares.argmax(axis=1))
     adata.obsm["X_topics"], adata.uns["topic_columns"] = shares, np.array(names, object)
     adata.obs[names] = shares
@@ -86,10 +86,13 @@ def _blank(docs: pd.Index, terms: pd.Index, metadata: pd.DataFrame | None) -> An
         from anndata import AnnData
     except ImportError as error:
         raise ImportError("to_anndata needs: pip install 'nmfcheck_ppl[formats]'.") from error
-    obs = pd.DataFrame(index=docs) if metadata is None else metadata.rename(columns=str)
-    texts = obs.select_dtypes(exclude=["number", "bool", "category"])
-    obs = obs.assign(**{name: _categories(column) for name, column in texts.items()})
+    obs = pd.DataFrame(index=docs) if metadata is None else metadata.rename(columns=_key)
+    obs = obs.assign(**{n: _categories(c) for n, c in obs.items() if c.dtype.kind not in "biuf"})
     return AnnData(obs=obs.set_axis(_text(docs)), var=pd.DataFrame(index=_text(terms)))
+
+
+def _key(name: Any) -> str:
+    return str(name).replace("/", "_")  # HDF5 would read it as a path
 
 
 def _text(labels: Any) -> pd.Index:
@@ -98,7 +101,7 @@ def _text(labels: Any) -> pd.Index:
 
 def _categories(column: pd.Series) -> pd.Categorical:
     """An .h5ad file holds neither dates nor text with gaps, but it holds them as categories."""
-    codes, values = pd.factorize(column.map(str, na_action="ignore"))
+    codes, values = pd.factorize(column.map(str, na_action="ignore"), sort=True)
     return pd.Categorical.from_codes(codes, _text(values))
 
 

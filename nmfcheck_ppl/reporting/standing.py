@@ -11,10 +11,11 @@ from ..results.inference_data import Groups
 
 _SURVIVES = 0.7  # a cosine between contrasts: the two topics share half of what sets them apart
 _MOST_NAMED = 12
+_HALVES = "independent halves of the documents"
 
 
 def supplied_fit(groups: Groups) -> str:
-    """How far the user's fit is from the best, and which of its topics that one has too."""
+    """How far the user's fit is from the best, and which of its topics are found again."""
     if "supplied_fit" not in groups:
         return ""
     given = groups["supplied_fit"]
@@ -29,7 +30,10 @@ def supplied_fit(groups: Groups) -> str:
         distance += ", which is worse than no topics at all"
     elif explained < 1:
         distance += f", and it explains {min(explained, 0.99):.0%} of what that one does"
-    survives = np.array(record["topic_cosines"]) >= _SURVIVES
+    survives, where = pd.Series(record["topic_cosines"], labels) >= _SURVIVES, "the best fit"
+    if "stability" in groups:
+        table = replication_table(groups["stability"])
+        survives, where = table["replicates"] | table["agreement"].isna(), _HALVES
     if survives.all() or len(labels) == 1:
         fate = "all its topics survive"
     elif survives.any():
@@ -38,8 +42,8 @@ def supplied_fit(groups: Groups) -> str:
     else:
         fate = "none of its topics survives"
     return (
-        f"Your fit {distance}. In the best fit, {fate}. The verdict is on the model at its best "
-        "fit, and the topics described are your own."
+        f"Your fit {distance}. In {where}, {fate}. The verdict is on the model at its best fit, "
+        "and the topics described are your own."
     )
 
 
@@ -51,7 +55,7 @@ def replicating(groups: Groups) -> str:
     if table.empty:
         return ""
     real, free = table[table["replicates"]], "free " * bool(found.attrs["n_fixed"])
-    halves = "independent halves of the documents"
+    halves = _HALVES
     if "block" in found.attrs:
         halves += f", split by {show(found.attrs['block'])}"
     if real.empty:
@@ -61,6 +65,8 @@ def replicating(groups: Groups) -> str:
     which = f"every {free}topic replicates" if len(real) == len(table) else which
     chance, pieces = float(found["chance_agreement"]), table["note"][table["splits"].notna()]
     sentences = [f"{which} in {halves} (agreement {span}; shuffled tokens reach {chance:.2f})."]
+    if len(weak := real.index[real["agreement"] < 2 * chance]):
+        sentences.append(f"{_topics(weak, 'does', 'do')} so only weakly.")
     sentences += [f"topic {label} {note}." for label, note in pieces.head(_MOST_NAMED).items()]
     if len(lost := table.index[~table["replicates"] & table["splits"].isna()]):
         sentences.append(f"{_topics(lost, 'is', 'are')} not found again.")

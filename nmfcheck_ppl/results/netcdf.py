@@ -86,19 +86,24 @@ def metadata_variables(metadata: pd.DataFrame) -> dict[str, Any]:
 
 def _stored_column(column: pd.Series) -> np.ndarray:
     """Missing text is stored as empty text."""
-    if column.dtype.kind in "iuf" and not isinstance(column.dtype, np.dtype):
-        column = column.astype(float)  # pandas' nullable numbers
+    is_nullable = column.dtype.kind in "iu" and not isinstance(column.dtype, np.dtype)
+    column = column.astype(float) if is_nullable or column.dtype.kind == "f" else column
+    if isinstance(column.dtype, pd.CategoricalDtype):  # or a gap would turn a 1 into "1.0"
+        column = column.map(str, na_action="ignore")
     values = storable(column)
     return np.where(column.isna(), "", values) if values.dtype == object else values
 
 
 def metadata_of(documents: xr.Dataset) -> pd.DataFrame:
     """The documents' metadata, as the counts had it."""
-    stored = [documents[name] for name in documents.data_vars if str(name).startswith("metadata_")]
-    metadata = pd.DataFrame({v.attrs["name"]: v.values for v in stored}, documents.indexes["doc"])
-    orders = {
-        v.attrs["name"]: pd.CategoricalDtype(list(dict.fromkeys(json.loads(v.attrs["categories"]))))
-        for v in stored
-        if "categories" in v.attrs
-    }
-    return metadata.mask(metadata.isin([""])).astype(orders)
+    columns = {}
+    for stored in (v for name, v in documents.items() if str(name).startswith("metadata_")):
+        values = stored.values
+        if values.dtype.kind in "OU":
+            values = np.where(values == "", np.nan, values.astype(object))
+        if "categories" in stored.attrs:
+            values = pd.Categorical(
+                values, [*dict.fromkeys(json.loads(stored.attrs["categories"]))]
+            )
+        columns[stored.attrs["name"]] = values
+    return pd.DataFrame(columns, documents.indexes["doc"])

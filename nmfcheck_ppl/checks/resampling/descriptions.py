@@ -52,7 +52,7 @@ def topics(idata: InferenceData, *, alpha: float = 0.05) -> pd.DataFrame:
     ends = angles.min(axis=0) - reach, angles.max(axis=0) + reach
     lower, upper = np.sin(np.clip(ends, 0, np.pi / 2)) ** 2
 
-    terms = by_fold(shrunken_folds(found)[0], found["probability"].values)[:_N_TERMS]
+    terms = by_fold(shrunken_folds(found), found["probability"].values)[:_N_TERMS]
     columns = {
         "share": shares,
         "share_lower": lower,
@@ -133,22 +133,25 @@ def term_columns(found: xr.Dataset, alpha: float) -> dict[str, np.ndarray]:
     unbiased = (probabilities - MOST_BIAS * probabilities @ found["sharpening"].values).clip(0, 1)
     roots = np.sqrt([probabilities, unbiased])
     reach = multiplier * found["root_probability_error"].values
-    folds, fold_errors = shrunken_folds(found)
+    folds, raw = shrunken_folds(found), found["log2_fold"].values
+    fold_reach = multiplier * found["log2_fold_error"].values
     return {
         "probability": probabilities,
         "lower": np.minimum((roots.min(axis=0) - reach).clip(0) ** 2, probabilities),
         "upper": np.maximum((roots.max(axis=0) + reach).clip(max=1) ** 2, probabilities),
         "log2_fold": folds,
-        "fold_lower": folds - multiplier * fold_errors,
-        "fold_upper": folds + multiplier * fold_errors,
+        "fold_lower": np.minimum(raw - fold_reach, folds),
+        "fold_upper": np.maximum(raw + fold_reach, folds),
     }
 
 
-def shrunken_folds(found: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Each fold and its error, under a normal prior as wide as the folds of the topics' tokens."""
+def shrunken_folds(found: xr.Dataset) -> np.ndarray:
+    """Posterior means, under a normal prior as wide as the folds of the topics' tokens."""
     folds, errors = found["log2_fold"].values, found["log2_fold_error"].values
+    if found.attrs["is_supplied"]:  # its errors hold its distance from the best fit
+        return folds
     prior = np.average(folds**2, weights=found["probability"].values) + 1e-12
-    return folds * prior / (prior + errors**2), errors
+    return folds * prior / (prior + errors**2)
 
 
 def _multiplier(found: xr.Dataset, alpha: float) -> float:

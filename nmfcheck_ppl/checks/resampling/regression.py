@@ -20,6 +20,7 @@ from .descriptions import MADE_BY
 from .sharpening import LEAST_BIAS, MOST_BIAS
 
 _ROUNDING = 1e-8
+_YEAR = pd.Timedelta(days=365.2425)
 _MOST_DESIGN_CELLS = 50_000_000
 
 
@@ -27,7 +28,8 @@ def topic_effects(idata: InferenceData, formula: str, *, alpha: float = 0.05) ->
     """Regress each topic's share of a document on the documents' metadata.
 
     The intervals allow for the uncertainty of the topics themselves, and for the `block` that the
-    result was made with. Documents that are empty, or lack a value, are left out.
+    result was made with. Documents that are empty, or lack a value, are left out. Dates are
+    counted in years.
 
     Parameters
     ----------
@@ -75,6 +77,8 @@ class Regression(NamedTuple):
     def of(cls, idata: InferenceData, formula: str) -> "Regression":
         found = group(idata, "stability", MADE_BY)
         metadata = metadata_of(group(idata, "documents", MADE_BY)).reset_index(drop=True)
+        for name, dates in metadata.select_dtypes("datetime").items():
+            metadata[name] = 1970 + (dates - pd.Timestamp(0)) / _YEAR
         metadata = metadata[found["block"].values >= 0]
         design = _design(formula, metadata)
         if len(design) < len(metadata):
@@ -189,10 +193,12 @@ def _design(formula: str, metadata: pd.DataFrame) -> Any:
             f"The metadata's columns: {columns}."
         ) from error
     values = design.to_numpy(float)
-    if not 0 < values.shape[1] < len(values) or not np.isfinite(values).all():
+    if (is_infinite := np.isinf(values).any(axis=0)).any():
+        raise ValueError(f"These hold an infinite value: {show_some(design.columns[is_infinite])}.")
+    if not 0 < values.shape[1] < len(values):
         raise ValueError(
-            f"The formula {formula!r} must give finite values, and from one column to fewer than "
-            f"the documents. It gives {values.shape[1]:,} columns for {len(values):,} documents."
+            f"The formula {formula!r} must give at least one column, and fewer than there are "
+            f"documents. It gives {values.shape[1]:,} columns for {len(values):,} documents."
         )
     own_parts = np.abs(np.linalg.qr(values, mode="r").diagonal())
     if (is_repeat := own_parts <= 1e-10 * np.linalg.norm(values, axis=0)).any():

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ...families.family import Family
-from ...fits.distinctive import Profiles, topic_tokens
+from ...fits.distinctive import Profiles, term_variances, topic_tokens
 from ...fits.fit import Fit
 from ...fits.fitted_topics import FittedTopics
 from ...models.choice import ModelChoice
@@ -124,7 +124,10 @@ def resampling_groups(
     units = _units(topics, blocks)
     checkpoint = checkpoint.part(f"resample {fingerprint(units, estimates.factors)}")
     splitter = Splitter(topics.estimator(), data.batch, own, units, seed)
-    reference = Reference(Profiles.of(estimates), topic_tokens(own, topics.fit.family))
+    optimum, is_supplied = Profiles.of(own), estimates.fingerprint != own.fingerprint
+    profiles = Profiles.of(estimates)
+    tokens = np.maximum(topic_tokens(own, topics.fit.family).sum() * profiles.shares, 1)
+    reference = Reference(profiles, tokens, term_variances(optimum.overall, topics.fit.family))
     tally = run_splits(splitter, reference, executor, checkpoint, progress)
 
     shares = unbiased_shares(data.batch, estimates, topics.fit.family)
@@ -141,11 +144,11 @@ def resampling_groups(
         for name, (dims, values, fill) in by_doc.items()
     }
     moves = np.zeros((described.k, described.k))
-    if tally["thinned"].any() and estimates.fingerprint == own.fingerprint:  # the bias is our fit's
+    if tally["thinned"].any() and not is_supplied:  # the bias is that of our own way of fitting
         moves = sharpening(reference.profiles, tally["thinned"])
     variables["sharpening"] = ("topic", "moved_topic"), moves
-    optimum = Profiles.of(own).shares
-    variables["unbiased_share"] = "topic", (optimum + MOST_BIAS * moves @ optimum).clip(0, 1)
+    unbiased = optimum.shares + MOST_BIAS * moves @ optimum.shares
+    variables["unbiased_share"] = "topic", unbiased.clip(0, 1)
     labels = {"doc": data.counts.docs, "term": data.counts.terms, "topic": described.labels[2]}
     coords = {name: storable(values) for name, values in labels.items()}
     attrs = attributes(
@@ -154,6 +157,7 @@ def resampling_groups(
         n_blocks=int(units.max()) + 1,
         n_splits=N_SPLITS,
         n_fixed=topics.fit.n_fixed,
+        is_supplied=is_supplied,
     )
     return {
         "resampled": _draws(tally, reference, data.labels[1], coords["topic"]).assign_attrs(attrs),
@@ -187,7 +191,7 @@ def _units(topics: FittedTopics, blocks: pd.Series | None) -> np.ndarray:
 
 def _topic_variables(topics: FittedTopics, reference: Reference, tally: Tally) -> dict[str, Any]:
     profiles, tokens, n_fixed = reference.profiles, reference.tokens, topics.fit.n_fixed
-    contrasts = profiles.contrasts(profiles.overall)
+    contrasts = profiles.contrasts(reference.variances)
     found = replication(contrasts, tally["searched"], tally["shuffled"], n_fixed)
     root_errors = np.sqrt(tally["root_squares"] / (2 * N_SPLITS))
     if topics.fit.family.support == "counts":

@@ -7,15 +7,16 @@ which flattens every trend. These are linear in the counts, so their noise avera
 import numpy as np
 
 from ...families.family import Family
+from ...fits.distinctive import term_variances
 from ...kernels.batch import CountBatch
 from ...parameters.estimates import Estimates
 
 _COLLINEAR = 1e-10
 
 
-def unmixing(topics: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
-    """From counts to topics, by least squares weighted by the terms' overall frequencies."""
-    weighted = topics / np.where(frequencies > 0, frequencies, np.inf)[:, None]
+def unmixing(topics: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """From counts to topics, by weighted least squares."""
+    weighted = topics / np.where(variances > 0, variances, np.inf)[:, None]
     return weighted @ np.linalg.pinv(topics.T @ weighted, _COLLINEAR, hermitian=True)
 
 
@@ -28,5 +29,6 @@ def unbiased_shares(counts: CountBatch, estimates: Estimates, family: Family) ->
         topics, usage = group.factors[0] / masses.clip(1e-300), group.loadings[0].sum(0) * masses
         frequencies = topics @ usage / usage.sum()
         sizes = lengths[rows, None] / frequencies.sum()  # as they would be with no adjustments
-        shares[rows] = matrix[rows] @ unmixing(topics, frequencies) / sizes.clip(1e-300)
+        to_topics = unmixing(topics, term_variances(frequencies, family))
+        shares[rows] = matrix[rows] @ to_topics / sizes.clip(1e-300)
     return shares

@@ -48,10 +48,11 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Reference:
-    """The topics that are being described, and how many counts each rests on."""
+    """The topics that are being described, and the counts that they are of."""
 
     profiles: Profiles
-    tokens: np.ndarray
+    tokens: np.ndarray  # of each topic
+    variances: np.ndarray  # of each term
 
 
 def fit_pairs(splitter: Splitter, task: Task) -> list[Pair]:
@@ -75,7 +76,7 @@ def fit_pairs(splitter: Splitter, task: Task) -> list[Pair]:
 
 def _in_order(splitter: Splitter, half: Half) -> Half:
     whole, own = Profiles.of(splitter.estimates), Profiles.of(half.estimates)
-    order = matching(whole, own, splitter.estimator.n_fixed)
+    order = matching(whole, own, splitter.estimator.family, splitter.estimator.n_fixed)
     return half._replace(estimates=half.estimates.reordered(order))
 
 
@@ -151,7 +152,7 @@ def _record(tally: Tally, kind: str, split: int, pair: Pair, reference: Referenc
         tally[kind] += (roots**2).mean(axis=0) / N_THINNINGS
     else:
         place = split // SEARCHED_EVERY if kind == "searched" else split
-        tally[kind][place] = [half.contrasts(whole.overall) for half in pair.profiles]
+        tally[kind][place] = [half.contrasts(reference.variances) for half in pair.profiles]
     if pair.document_shares is None:
         return
     tally["document_shares"][split : split + 1] = pair.document_shares
