@@ -19,6 +19,8 @@ def main() -> None:
             "bootstrap_vs_predictive": nc.plot_bootstrap_vs_predictive(idata),
             "mimno_blei": nc.plot_mimno_blei(idata, n=12),
             "structure": nc.plot_structure(idata, by="era"),
+            "topics": nc.plot_topics(idata),
+            "topic_effects": nc.plot_topic_effects(idata, "bs(year, df=4)", topic=[1, 2, 4]),
         }
         FOLDER.mkdir(exist_ok=True)
         for name, ax in plots.items():

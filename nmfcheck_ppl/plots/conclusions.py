@@ -154,7 +154,7 @@ def plot_topic_effects(
         texts = [plain(value, 18) for value in values]
         ax.set_xticks(range(len(values)), texts, rotation=30, ha="right", rotation_mode="anchor")
     ax.axhline(0, color=ink(), linewidth=0.8)
-    ax.set_ylim(np.clip(ax.get_ylim(), -0.1, 1.05))  # a straight regression can pass 0 and 1
+    ax.set_ylim(*np.clip(ax.get_ylim(), -0.1, 1.05))  # a regression can pass 0 and 1
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel=plain(by), ylabel="expected share of a document", title=f"Topics by {plain(by)}")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
