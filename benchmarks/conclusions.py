@@ -22,7 +22,7 @@ REAL = {  # k, the block, trials
     "reuters": (5, None, 10),
     "inaugural_passages": (5, "doc", 10),
     "sotu_speeches": (6, None, 5),
-    "sotu_passages": (6, "doc", 3),
+    "sotu_passages": (6, "doc", 10),
     "rnamix_celseq2": (3, None, 3),
     "pbmc_facs": (6, None, 2),
     "newsgroups": (10, None, 2),

@@ -17,8 +17,6 @@ from ...runtime.seeds import stream
 from ...solver.estimator import Estimator
 from ...solver.search import search
 
-_SEARCH_STARTS, _SEARCH_TOL = 3, 0.05  # enough to tell which topics there are
-
 
 class Half(NamedTuple):
     """Some documents' counts, and a fit of them."""
@@ -95,12 +93,12 @@ class Splitter:
                 found[i] = halves[i]._replace(estimates=solution.estimates.take([place]))
         return found
 
-    def searched(self, half: Half, rng: np.random.Generator) -> Half:
+    def searched(self, half: Half, n_starts: int, tol: float, rng: np.random.Generator) -> Half:
         """From random starts, which know nothing of the whole's free topics."""
-        estimator, factors = replace(self.estimator, tol=_SEARCH_TOL), half.estimates.factors[0]
+        estimator, factors = replace(self.estimator, tol=tol), half.estimates.factors[0]
         found = search(
             estimator, half.counts, factors.shape[1], factors[:, : estimator.n_fixed],
-            _SEARCH_STARTS, rng, shake=False,
+            n_starts, rng, shake=False,
             adjusted_as=half.estimates if half.estimates.is_adjusted else None,
         )  # fmt: skip
         return half._replace(estimates=found.estimates)

@@ -20,6 +20,8 @@ N_SPLITS, N_SHUFFLES, N_THINNINGS = 24, 4, 4
 # Halves that start from the whole's topics stay near them, and another sample may not. So every
 # third split is searched afresh, and the error bars allow for other optima.
 SEARCHED_EVERY = 3
+# Starts and tolerance. Noise is slow to converge, and its topics agree no more when it has.
+_SEARCHES = {"searched": (3, 0.05), "shuffled": (1, 0.3)}
 N_TOP = 15
 _BATCH_WORK = 400_000  # cells and parameters in a batch: enough to hide Python's overhead
 _KEPT_SHARES = 20_000_000  # past this, only some splits keep their documents' shares
@@ -62,9 +64,10 @@ def fit_pairs(splitter: Splitter, task: Task) -> list[Pair]:
         "thinned": splitter.token_halves,
     }.get(task.kind, splitter.halves)
     halves = [half for i in task.splits for half in split(i)]
-    if task.kind in ("searched", "shuffled"):
+    if task.kind in _SEARCHES:
         rng = stream(splitter.seed, task.kind, task.splits.start)
-        halves = [_in_order(splitter, splitter.searched(half, rng)) for half in halves]
+        found = (splitter.searched(half, *_SEARCHES[task.kind], rng) for half in halves)
+        halves = [_in_order(splitter, half) for half in found]
     else:
         halves = splitter.refitted(halves)
     is_data = task.kind in ("refitted", "searched")
