@@ -192,7 +192,7 @@ def test_a_file_that_appears_during_the_work_is_kept(run, monkeypatch):
 def test_a_failing_plot_leaves_the_saved_result_and_the_verdict(run, monkeypatch):
     monkeypatch.setattr("nmfcheck_ppl.reporting.figures.plot_bootstrap", lambda *_, **__: 1 / 0)
     output = run(f"check counts.csv -k 2 --out new --quiet {QUICK}", status=1)
-    assert "The model is rejected" in output.out and output.out.endswith("result.nc\n")
+    assert "The model is rejected" in output.out and "result.nc\nTables: " in output.out
     assert "report.html was not written. ZeroDivisionError" in output.err
     assert "The model is rejected" in nc.summary(nc.load_result("new/result.nc"))
 
@@ -204,7 +204,7 @@ def test_a_result_that_cannot_be_saved_is_still_reported(run, monkeypatch):
     monkeypatch.setattr(nc, "save_result", fill_the_disk)
     output = run(f"check counts.csv -k 2 --out new --quiet --json {QUICK}", status=1)
     facts = strict_json(output.out)
-    assert facts["rejected"] and facts["files"] == [str(Path("new/report.html"))]
+    assert facts["rejected"] and facts["files"][0] == str(Path("new/report.html"))
     assert "result.nc was not written. OSError: No space" in output.err
 
 
@@ -214,7 +214,7 @@ def test_a_result_that_cannot_be_saved_is_still_reported(run, monkeypatch):
         ("check counts.csv", "Give -k"),
         ("check counts.csv -k 2 --n-outer 1", "--n-outer must be"),
         ("check counts.csv -k 2 --alpha 5", "--alpha must be"),
-        ("check counts.csv -k 2 --block b", "it needs --group-by."),
+        ("check counts.csv -k 2 --block b", "no column 'b'"),
         ("fit counts.csv -k 2 --layer raw", "--layer does not apply"),
         ("fit commas.csv -k 1", "Pass --decimal . for the first"),
     ],

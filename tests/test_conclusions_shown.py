@@ -1,4 +1,4 @@
-"""Out to the user's tools: AnnData, CSV tables, and a fit that keeps its metadata."""
+"""The conclusions in the summary and the report, and out to AnnData and CSV."""
 
 import csv
 
@@ -10,6 +10,7 @@ import pytest
 
 import nmfcheck_ppl as nc
 from nmfcheck_ppl.cli import main
+from nmfcheck_ppl.reporting.verdict import verdict
 
 from . import toys
 
@@ -107,3 +108,11 @@ def test_the_command_writes_tables_whose_text_stays_text(tmp_path):
     assert terms == {f"'{term}" for term in TERMS[:4]} | set(TERMS[4:])
     assert '\n"007",' in (tmp_path / "misfit_terms.csv").read_text("utf-8")
     assert pd.read_csv(tmp_path / "document_shares.csv", index_col="doc").shape == (40, 3)
+
+
+def test_the_conclusion_rests_on_the_halves_once_there_are_any():
+    counts = toys.counts()
+    tested = nc.bootstrap(counts, 3, n_outer=39, seed=0)
+    assert "nc.resample(X, idata=idata)" in verdict(tested).conclusion[-1]
+    resampled = nc.resample(counts, idata=tested, seed=0)
+    assert "You can rely on the 3 topics that replicate" in verdict(resampled).conclusion[-1]
