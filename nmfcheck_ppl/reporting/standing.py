@@ -10,6 +10,7 @@ from ..data.labels import show
 from ..results.inference_data import Groups
 
 _SURVIVES = 0.7  # a cosine between contrasts: the two topics share half of what sets them apart
+_CLEAR_MARGIN = 0.1  # of an agreement over chance
 _MOST_NAMED = 12
 _HALVES = "independent halves of the documents"
 
@@ -65,7 +66,7 @@ def replicating(groups: Groups) -> str:
     which = f"every {free}topic replicates" if len(real) == len(table) else which
     chance, pieces = float(found["chance_agreement"]), table["note"][table["splits"].notna()]
     sentences = [f"{which} in {halves} (agreement {span}; shuffled tokens reach {chance:.2f})."]
-    if len(weak := real.index[real["agreement"] < 2 * chance]):
+    if len(weak := real.index[real["agreement"] < chance + _CLEAR_MARGIN]):
         sentences.append(f"{_topics(weak, 'does', 'do')} so only weakly.")
     sentences += [f"topic {label} {note}." for label, note in pieces.head(_MOST_NAMED).items()]
     if len(lost := table.index[~table["replicates"] & table["splits"].isna()]):
@@ -76,7 +77,7 @@ def replicating(groups: Groups) -> str:
 def error_bars(groups: Groups) -> str:
     """The size of the misfit, in a way that means the same under every family."""
     ratio = float(groups["stability"]["error_ratio"]) if "stability" in groups else np.nan
-    if not ratio > 0:
+    if not ratio > 0 or "mode" in groups:  # the halves of a user's model are fitted by ours
         return ""
     if ratio > RIGHT_SIZE[1]:
         return f"The model's own error bars are {ratio:,.1f} times too narrow."
