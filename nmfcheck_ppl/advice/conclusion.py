@@ -9,8 +9,6 @@ from ..checks.rootogram import LEVEL
 from .causes import Cause, has_no_natural_k
 from .steps import Tested
 
-_SAME_TOPICS = 0.9  # a cosine
-
 
 def conclusion(model: Tested, causes: list[Cause]) -> list[str]:
     """Sentences, unless a step that helped is still to be taken."""
@@ -41,7 +39,7 @@ def _best(model: Tested, decision: Decision) -> str:
         Decision.REJECTED: "The test rejects it, so some misfit is left.",
         Decision.NO_VERDICT: "The test gives no verdict on it.",
     }
-    scope = f" with {model.k} topics" * has_no_natural_k(model)
+    scope = f" with k = {model.k}" * has_no_natural_k(model)
     return f"This is the best model found{scope}{tried * bool(rivals)}. {outcome[decision]}"
 
 
@@ -50,11 +48,9 @@ def _remainder(trials: xr.Dataset) -> list[str]:
         return []
     own = trials.isel(trial=int(np.abs(trials["gain"].values).argmin()), count=slice(1, None))
     off = float(np.abs(own["observed"] - own["expected"]).sum() / own["observed"].sum())
-    text = f"It predicts how many held-out cells hold each size of count to within {off:.0%}"
+    text = f"It is {off:.0%} off in how many held-out counts are of each size"
     if np.isfinite(coverage := float(trials["coverage"])):
-        text += (
-            f". Where it expects a count, its {LEVEL:.0%} interval holds {coverage:.0%} of the time"
-        )
+        text += f". Where it expects a count, {coverage:.0%} fall in its {LEVEL:.0%} range"
     return [f"{text}."]
 
 
@@ -73,21 +69,14 @@ def _replicating(found: xr.Dataset) -> str:
 
 
 def _reliable(model: Tested, decision: Decision, causes: list[Cause]) -> str:
-    trials, test = model.groups["trials"], model.groups["bootstrap"]
-    n = int(test.get("supported_topics", model.k))
-    what = "the fitted rates as a description"
-    if n > 1 or model.k == 1:
-        topics = "the topics" if n == model.k else f"at most {n} of the topics"
-        what = f"{topics} as a description of the counts"
-        others = trials["similarity"].where((trials["k"] == model.k) & (trials["gain"] != 0))
-        if np.isfinite(least := float(others.min())):
-            what += (
-                f", since other noise hardly moves them (cosine {least:.2f} or more)"
-                if least >= _SAME_TOPICS
-                else f", but only with this noise: another moves one to a cosine of {least:.2f}"
-            )
-    bars = "Do not rely on the model's own error bars, which assume that it is true."
+    n = int(model.groups["bootstrap"].get("supported_topics", model.k))
+    topics = "the topics" if n == model.k else f"at most {n} of the topics"
+    what = topics if n > 1 or model.k == 1 else "only the fitted rates"
+    text = (
+        f"You can use {what} as a summary of the counts, but the model's own error bars assume "
+        "that it is true."
+    )
     if decision is Decision.PASSES and not causes:
-        bars = "Nothing speaks against the model's own error bars."
+        text = f"Nothing speaks against the model or its error bars, and you can use {what}."
     halves = "nc.resample(X, idata=idata) gives intervals that hold, and the topics that replicate."
-    return f"You can rely on {what}. {bars} {halves}"
+    return f"{text} {halves}"

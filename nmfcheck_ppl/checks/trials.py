@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy.spatial.distance import cosine
 
 from ..fits.adjusting import between_groups
 from ..fits.fitted_topics import FittedTopics
@@ -123,7 +122,6 @@ def _group(sample: Sample, rows: list[tuple[Tried, bool]]) -> xr.Dataset:
         "gain": ("trial", gains),
         "gain_se": ("trial", errors),
         "helps": ("trial", np.array([helped for _, helped in rows], np.int8)),
-        "similarity": ("trial", [_similarity(base.estimates, one.estimates) for one in models]),
     }
     coords = {"trial": np.arange(len(rows))}
     if sample.family.support == "counts":
@@ -139,9 +137,3 @@ def _group(sample: Sample, rows: list[tuple[Tried, bool]]) -> xr.Dataset:
         hidden_size=_unit(sample) / np.log(2),
     )
     return xr.Dataset(variables, coords, attrs)
-
-
-def _similarity(before: Estimates, after: Estimates) -> float:
-    """The cosine of the topic that moved most, on square roots so that every term counts."""
-    pairs = zip(np.sqrt(before.factors[0].T), np.sqrt(after.factors[0].T), strict=False)
-    return min(1 - cosine(*pair) for pair in pairs)
