@@ -116,3 +116,13 @@ def test_the_conclusion_rests_on_the_halves_once_there_are_any():
     assert "nc.resample(X, idata=idata)" in verdict(tested).conclusion[-1]
     resampled = nc.resample(counts, idata=tested, seed=0)
     assert "You can rely on the 3 topics that replicate" in verdict(resampled).conclusion[-1]
+
+
+def test_an_anndata_that_cannot_be_matched_by_label_is_refused():
+    fit, own = nc.fit(X, 2, seed=0), anndata.AnnData(TABLE.astype(float))
+    with pytest.raises(ValueError, match="no labels to match"):
+        nc.to_anndata(nc.fit(X.matrix, 2, seed=0), own[::-1])
+    with pytest.warns(UserWarning, match="not unique"):
+        doubled = own[[0, *range(len(own))]].copy()
+    with pytest.raises(ValueError, match="obs_names_make_unique"):
+        nc.to_anndata(fit, doubled)

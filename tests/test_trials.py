@@ -124,3 +124,12 @@ def test_the_rootogram_has_the_held_out_cells_and_each_family():
     assert [bar.get_height() for bar in ax.patches] == idata["trials"]["observed"].values.tolist()
     assert len(ax.lines) == len(COUNT_FAMILIES)
     plt.close("all")
+
+
+@pytest.mark.parametrize("block", ["speech", np.arange(150) // 5])
+def test_the_next_call_keeps_the_blocks(block):
+    X = nc.datasets.state_of_the_union(150)
+    idata = nc.check(X, 2, block=block, posterior=False, n_outer=39, seed=0)
+    line = re.search(r"Try: (.*)\)", nc.summary(idata))[1]
+    after = eval(f"{line}, n_outer=2, seed=0)", {"nc": nc, "X": X, "idata": idata})
+    assert after["stability"].attrs["n_blocks"] == idata["stability"].attrs["n_blocks"] < 150

@@ -60,6 +60,9 @@ class Tested:
         if test is not None and asks_again:
             more = {"group_by": self._labels("group_test", "groups"), "posterior": False}
             more |= {"block": self._labels("group_test", "blocks")} if "blocks" in test else {}
+        elif block := self._block():  # later intervals would be too narrow without it
+            more = {"block": block, "posterior": False}
+        function = "check" if more else "bootstrap"
         if self.alpha != 0.05:
             more["alpha"] = self.alpha
         seconds = self._seconds_a_refit(k, family) * (2.5 if "adjust_for" in options else 1)
@@ -67,9 +70,16 @@ class Tested:
         n_outer = fewest if 2 * _USUAL_REPLICATES * seconds > _PATIENCE else _USUAL_REPLICATES
         if (n_outer := max(n_outer, fewest)) != _USUAL_REPLICATES:
             more["n_outer"] = n_outer
-        seconds *= 2 * n_outer + _REFITS_A_SEARCH * (1 + asks_again)
-        call = Call("check" if asks_again else "bootstrap", k, options | more)
+        seconds *= 2 * n_outer + _REFITS_A_SEARCH * (1 + (function == "check"))
+        call = Call(function, k, options | more)
         return call, f"  # about {_duration(seconds)}"
+
+    def _block(self) -> str | None:
+        """The blocks that were resampled, if they were more than documents."""
+        name = self.groups.get("stability", xr.Dataset()).attrs.get("block")
+        if name is None or name in metadata_of(self.groups["documents"]):
+            return name
+        return Code('idata["stability"]["block"]')
 
     def _labels(self, group: str, variable: str) -> str:
         """A column of the metadata that holds these labels, or else their place in the result."""

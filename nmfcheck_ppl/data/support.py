@@ -64,9 +64,10 @@ def _first_bad(data: np.ndarray, support: str) -> int | None:
 def _refusal(value: float, doc: Any, term: Any) -> ValueError:
     tweedie = option("family", "tweedie:1.5")
     advice = (
-        "If the values were normalised, logged or scaled, pass the raw counts (in AnnData, with "
-        f"{option('layer', ...)}). To model real values, use {option('family', 'gaussian')} (any "
-        f"sign), {option('family', 'gamma')} (positive) or {tweedie} (Tweedie, zero or more)."
+        "If the values were normalised, logged or scaled, pass the raw counts (read a layer of an "
+        f"AnnData with {option('layer', ...)}, as in Counts or read_counts). To model real values, "
+        f"use {option('family', 'gaussian')} (any sign), {option('family', 'gamma')} (positive) or "
+        f"{tweedie} (Tweedie, zero or more)."
     )
     if np.isnan(value):
         cause = "a missing (NaN or masked) value"

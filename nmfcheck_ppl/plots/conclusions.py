@@ -100,7 +100,8 @@ def plot_topic_effects(
     """Draw the topics' expected shares against one column of the metadata, with intervals.
 
     Each point is the mean of what the regression of `topic_effects` predicts, if every document
-    had that value and kept its other columns.
+    had that value and kept its other columns. That can be far from any real document, as for a
+    party in years when it did not exist. A hollow point has no interval.
 
     Parameters
     ----------
@@ -143,6 +144,8 @@ def plot_topic_effects(
         label, color = table.index[position], colors[position]
         middle, lower, upper = expected.loc[label].to_numpy().T[:3]
         name = one_line(table["terms"].iloc[position][:2], f"{plain(label, 12)}: ", 34)
+        if table["agreement"].notna().iloc[position] and not table["replicates"].iloc[position]:
+            name += " (does not replicate)"
         if is_curve:
             ax.plot(values, middle, color=color, label=name)
             ax.fill_between(values, lower, upper, color=color, alpha=0.18, linewidth=0)
@@ -150,13 +153,18 @@ def plot_topic_effects(
             places = np.arange(len(values)) + 0.6 * ((i + 0.5) / len(chosen) - 0.5)
             reach = middle - lower, upper - middle
             ax.errorbar(places, middle, reach, fmt="o", color=color, markersize=4, label=name)
+            is_unknown = np.isnan(lower)  # hollow, or they would look the most precise
+            ax.plot(places[is_unknown], middle[is_unknown], "o", color=color, mfc="white", zorder=3)
     if not is_curve:
         texts = [plain(value, 18) for value in values]
         ax.set_xticks(range(len(values)), texts, rotation=30, ha="right", rotation_mode="anchor")
     ax.axhline(0, color=ink(), linewidth=0.8)
-    ax.set_ylim(*np.clip(ax.get_ylim(), -0.1, 1.05))  # a regression can pass 0 and 1
+    drawn = expected["estimate"].loc[table.index[chosen]]  # a regression can pass 0 and 1
+    ax.set_ylim(*np.clip(ax.get_ylim(), min(drawn.min(), 0) - 0.1, max(drawn.max(), 1) + 0.05))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.set(xlabel=plain(by), ylabel="expected share of a document", title=f"Topics by {plain(by)}")
+    others = ", ".join(plain(name) for name in names if name != by)
+    title = f"Topics by {plain(by)}" + f", at the same {others}" * bool(others)
+    ax.set(xlabel=plain(by), ylabel="expected share of a document", title=title)
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     return ax
 

@@ -8,8 +8,8 @@ import pandas as pd
 from ..checks.decision import USUAL_LEVEL
 from ..checks.misfit import misfit
 from ..checks.resampling.descriptions import term_columns, topics
-from ..data.labels import make_unique, show_some
-from ..fits.alignment import locate
+from ..data.labels import show_some
+from ..fits.alignment import is_unlabelled
 from ..fits.distinctive import Profiles
 from ..fits.fit import Fit, described_fit, metadata_beside
 from ..results.inference_data import InferenceData, groups_of
@@ -106,14 +106,23 @@ def _categories(column: pd.Series) -> pd.Categorical:
 
 
 def _places(labels: pd.Index, names: pd.Index, what: str) -> np.ndarray:
-    """Where the fit's labels are in the AnnData. Repeats are numbered as they were on reading."""
-    places = locate(labels, make_unique(names, what), what, "the AnnData")
-    if (places < 0).any():
+    """Where the fit's labels are in the AnnData, which may have been reordered since."""
+    wanted = _text(labels)
+    if len(repeated := wanted.intersection(names[names.duplicated()])):
+        side = "obs" if what == "document" else "var"
         raise ValueError(
-            f"These {what}s of the fit are missing from the AnnData: "
-            f"{show_some(labels[places < 0])}. Pass the one that was fitted, and select afterwards."
+            f"The AnnData repeats these {what}s, so they cannot be matched: {show_some(repeated)}. "
+            f"Call its {side}_names_make_unique() while it is in the order in which it was fitted."
         )
-    return places
+    if (is_missing := ~wanted.isin(names)).any():
+        raise ValueError(
+            f"The fit's {what}s have no labels to match. Fit Counts(adata, layer=...) in place of "
+            "a bare matrix."
+            if is_unlabelled(labels)
+            else f"These {what}s of the fit are missing from the AnnData: "
+            f"{show_some(labels[is_missing])}. Pass the one that was fitted, and select afterwards."
+        )
+    return names.get_indexer_for(wanted)
 
 
 def _forget_earlier(adata: Any) -> None:
