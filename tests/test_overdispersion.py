@@ -110,3 +110,14 @@ def test_the_bursty_verdict(fault):
         "z"
     ]
     assert abs(z[0]) < 3.5 if fault == "none" else z[0] > 5
+
+
+def test_dispersions_that_would_swing_end_at_an_optimum():
+    """A few terms hold most of the counts, and three topics are too few for them."""
+    rng = np.random.default_rng(0)
+    rates = rng.gamma(1, 1, (150, 8)) @ rng.gamma(1, 1, (8, 60)) * 300 / np.arange(1, 61) ** 1.5
+    X = rng.poisson(rates)
+    fit = nc.fit(X, 3, family="negative_binomial:term", seed=0)
+    topics = FittedTopics.of(nc.Counts(X), fit)
+    trace = topics.estimator(1e-3).descend(topics.data.batch, topics.estimates).traces[0][:, 0]
+    assert trace[0] - trace[-1] < 1

@@ -113,11 +113,11 @@ def test_the_plots_draw_the_tables(known):
 
 
 def test_long_documents_keep_their_shares_under_a_wrong_model():
-    """A small group has a term that the model lacks, which weights of all documents overrate."""
+    """A small group has less of its own terms, which the weights of all documents overrate."""
     rng, is_rare = np.random.default_rng(1), np.arange(200) < 10
     factors = rng.dirichlet(np.full(60, 0.3), 2)
     rates = 2000 * factors[is_rare.astype(int)]
-    rates[is_rare, (factors[1] / factors[0]).argmax()] *= 0.2
+    rates[:10, np.argsort(factors[0] / factors[1])[:15]] *= 0.3
     counts = nc.Counts(rng.poisson(rates), metadata={"kind": np.where(is_rare, "rare", "usual")})
     idata = nc.resample(counts, fixed_factors=factors.T, seed=0)
     own = nc.Fit.from_dataset(idata["fit"]).shares.values[is_rare, 1].mean()
