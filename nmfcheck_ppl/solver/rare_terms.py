@@ -42,7 +42,10 @@ class RareTerms(NamedTuple):
     @classmethod
     def at(cls, kind: int, counts: CountBatch, estimates: Estimates, folds: Folds) -> Self:
         first = estimates.take([0])
-        squares = first.power_sums(1, 2, first.row_dispersions) * first.column_dispersions
+        # The weights suit the usual dispersion, so a common term with far less is visited too.
+        squares = first.power_sums(1, 2, first.row_dispersions) * np.median(
+            first.column_dispersions
+        )
         odds = (squares / first.column_sizes)[0]  # at each term's typical rate
         most = _VISITED * len(counts.values) // counts.shape[1]
         is_visited = odds > max(_ALMOST_LINEAR, np.sort(odds)[-1 - most])
