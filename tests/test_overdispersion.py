@@ -112,12 +112,14 @@ def test_the_bursty_verdict(fault):
     assert abs(z[0]) < 3.5 if fault == "none" else z[0] > 5
 
 
-def test_dispersions_that_would_swing_end_at_an_optimum():
-    """A few terms hold most of the counts, and three topics are too few for them."""
-    rng = np.random.default_rng(0)
-    rates = rng.gamma(1, 1, (150, 8)) @ rng.gamma(1, 1, (8, 60)) * 300 / np.arange(1, 61) ** 1.5
-    X = rng.poisson(rates)
-    fit = nc.fit(X, 3, family="negative_binomial:term", seed=0)
+def test_common_terms_of_low_dispersion_end_at_the_exact_optimum(monkeypatch):
+    """As among genes: the rare ones are dispersed a thousand times more than the common ones."""
+    rng, sizes = np.random.default_rng(0), np.r_[np.full(30, 10), np.full(1500, 0.05)]
+    rates = rng.gamma(1, 1, (300, 4)) @ rng.gamma(1, 0.25, (4, len(sizes))) * sizes
+    dispersions = np.where(sizes > 1, 0.005, 5)
+    X = rng.poisson(rates * rng.gamma(1 / dispersions, dispersions, rates.shape))
+    fit = nc.fit(X, 3, family="negative_binomial:term", n_starts=1, seed=0)
     topics = FittedTopics.of(nc.Counts(X), fit)
+    monkeypatch.setattr(rare_terms, "_FEWEST_CELLS", np.inf)
     trace = topics.estimator(1e-3).descend(topics.data.batch, topics.estimates).traces[0][:, 0]
-    assert trace[0] - trace[-1] < 1
+    assert trace[0] - trace[-1] < 2

@@ -18,15 +18,14 @@ from ..kernels.cell_terms import needs_near_start, visits_zeros
 from ..parameters.estimates import Estimates, Folds
 from .adjustments import adjustment_cost, with_adjustments
 from .estimator import Estimator, Solution
-from .settling import Settling
 
 _TRIAL_TOL = 0.03
 _HEAT_ITERATIONS, _FINAL_ITERATIONS = 20, 200
 _MAX_PARAMETERS = 4_000_000  # in one batch of starts
 _CHEAP, _MAX_SHAKES = 50_000, 3  # nonzeros x topics
-_MOST_ROUNDS = 60
+_DISPERSION_STEPS, _MOST_ROUNDS = 8, 60
 _ROUGH_STEPS = 2
-_STILL = 0.003  # the dispersions' mean relative change in a round
+_SETTLED = 0.01  # the dispersions' mean relative change
 
 
 def default_n_starts(counts: CountBatch, k: int, family: Family) -> int:
@@ -72,8 +71,8 @@ def search(
             ).estimates
         if estimator.family.rates_depend_on_dispersion:
             # Objectives compare only at one dispersion.
-            dispersions = dispersions or Settling(trial, counts, folds).settled(
-                starts.take([0]), _ROUGH_STEPS
+            dispersions = dispersions or settle_dispersions(
+                trial, counts, starts.take([0]), folds, _ROUGH_STEPS
             )
             starts = Estimates(*starts[:2], *dispersions.take([0] * n_runs)[2:])
         heat = trial.descend(counts, starts, em_steps=4, max_iterations=_HEAT_ITERATIONS, **options)
@@ -145,27 +144,43 @@ def converge(
     **options: Any,
 ) -> Solution:
     """Fit one matrix from one start, whose dispersions and adjustments may be far off."""
-    stages, estimates, settling = [], start, Settling(estimator, counts, folds)
+    stages, estimates = [], start
     if start.is_adjusted:
         # Before the topics move, or they would take the groups' differences in.
         estimates = with_adjustments(estimator.family, counts, start, estimator.n_fixed, folds)[0]
         stages.append(estimator.adjust(counts, estimates, folds))
         estimates = stages[-1].estimates
     for i in range(_MOST_ROUNDS * estimator.family.rates_depend_on_dispersion):
-        estimates = settling.step(estimates)
+        estimates = estimator.with_dispersions(counts, estimates, folds)
         most = _HEAT_ITERATIONS * (1 + i)
         stages.append(
             estimator.descend(counts, estimates, folds=folds, max_iterations=most, **options)
         )
         estimates, options = stages[-1].estimates, options | {"em_steps": 0}
-        if i and (not stages[-1].has_moved[0] or settling.change < _STILL):
+        if i and not stages[-1].has_moved[0]:
             break
-    # The topics have the last word if they depend on the dispersions, so that they are an optimum.
-    is_last = estimator.family.rates_depend_on_dispersion
-    estimates = settling.settled(estimates) if is_last else estimates
-    last = estimator.descend(counts, estimates, folds=folds, **options)
-    solution = reduce(Solution.then, [*stages, last])
-    return solution if is_last else solution._replace(estimates=settling.settled(last.estimates))
+    solution = reduce(
+        Solution.then, [*stages, estimator.descend(counts, estimates, folds=folds, **options)]
+    )
+    return solution._replace(
+        estimates=settle_dispersions(estimator, counts, solution.estimates, folds)
+    )
+
+
+def settle_dispersions(
+    estimator: Estimator,
+    counts: CountBatch,
+    estimates: Estimates,
+    folds: Folds | None = None,
+    most_steps: int = _DISPERSION_STEPS,
+) -> Estimates:
+    """Iterate the dispersions to their estimate at the given rates."""
+    for _ in range(most_steps):
+        before, estimates = estimates, estimator.with_dispersions(counts, estimates, folds)
+        pairs = zip(before[2:4], estimates[2:4], strict=True)
+        if sum(np.abs(np.log(new / old)).mean() for old, new in pairs) < _SETTLED:
+            break
+    return estimates
 
 
 def _random_start(
