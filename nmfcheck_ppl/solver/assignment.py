@@ -15,7 +15,7 @@ from ..runtime.threads import serial_blas, stop_if_abandoned, thread_map
 
 _ROUNDS = 3
 _USUAL_TOPICS, _PRIOR_DOCS = 5, 1.0  # what is assumed of a document, and how firmly
-_OCCAM, _LEAST_PENALTY = 1.0, 0.5  # log-likelihood: a topic's amount is a parameter to pay for
+_OCCAM, _LEAST_PENALTY = 2.0, 1.0  # log-likelihood: a topic's amount is a parameter to pay for
 _LIKELY_FROM = 0.03  # prevalence
 _ROWS_A_CALL = 32
 
