@@ -27,6 +27,7 @@ nav:
   - inputs.md
   - fitting.md
   - after-a-rejection.md
+  - catalogues.md
   - bayesian.md
   - own-models.md
   - plots.md
@@ -37,6 +38,7 @@ nav:
       - studies/calibration.md
       - studies/paper.md
       - studies/advice.md
+      - studies/catalogues.md
       - studies/bayesian.md
       - studies/conclusions.md
       - performance.md

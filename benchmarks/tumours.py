@@ -40,6 +40,7 @@ TYPES = {
     },
 }  # fmt: skip
 TUNED_ON = "breast", "liver"
+HELD_BACK = [kind for kind in TYPES if kind not in TUNED_ON]
 
 
 @cache
@@ -68,9 +69,11 @@ def cohort(
 
 
 def scores(found: pd.DataFrame, truth: pd.DataFrame) -> dict[str, float]:
-    """F1 for presence, and the mean share of a tumour's mutations that went to a wrong signature."""
+    """F1 for presence, and the mean share of a tumour's mutations on a wrong signature."""
     found = found.reindex(index=truth.index, columns=truth.columns, fill_value=0)
-    shares = [table.to_numpy() / table.to_numpy().sum(axis=1, keepdims=True) for table in (found, truth)]
+    shares = [
+        table.to_numpy() / table.to_numpy().sum(axis=1, keepdims=True) for table in (found, truth)
+    ]
     present = [table > 0 for table in shares]
     return {
         "F1": 2 * np.sum(present[0] & present[1]) / np.sum(present),

@@ -17,8 +17,10 @@ from .data.readers.read import read_counts as read_counts
 from .families.bursty import Bursty as Bursty
 from .families.negative_binomial import NegativeBinomial as NegativeBinomial
 from .families.tweedie import Tweedie as Tweedie
+from .fits.assigning import assign as assign
 from .fits.fit import Fit as Fit
 from .fits.fitting import fit as fit
+from .fits.matching import match as match
 from .models.bayesian import sample_posterior as sample_posterior
 from .models.bayesian import sample_prior as sample_prior
 from .models.gibbs_kernel import Gibbs as Gibbs
@@ -33,6 +35,8 @@ from .plots.nulls import plot_predictive as plot_predictive
 from .plots.places import plot_mean_variance as plot_mean_variance
 from .plots.places import plot_mimno_blei as plot_mimno_blei
 from .plots.places import plot_misfit as plot_misfit
+from .plots.spectra import plot_exposures as plot_exposures
+from .plots.spectra import plot_spectrum as plot_spectrum
 from .plots.topic_plots import plot_fit_progress as plot_fit_progress
 from .plots.topic_plots import plot_select_k as plot_select_k
 from .plots.topic_plots import plot_structure as plot_structure

@@ -16,6 +16,7 @@ from ..results.inference_data import Groups
 from ..runtime.spelling import Call, option
 from ..statistics.catalogue import STATISTICS
 from ..statistics.shape import VARIANCE_TREND
+from .catalogue_fit import unexplained
 from .steps import Tested
 
 _FEW = 0.15  # of all terms or documents: past this, dropping them is no small repair
@@ -55,6 +56,8 @@ def diagnose(groups: Groups, alpha: float) -> list[Cause]:
     ranked += [(NOISE_DISCOUNT * cause.gain, cause) for cause in _wider_noise(model)]
     steps = [cause for _, cause in sorted(ranked, key=lambda pair: -pair[0])]
     few = _few_items(model, is_rejected, steps[0].name if steps else "")
+    if missing := _missing_signature(model):
+        few, steps = missing, [step for step in steps if step.name != "too few topics"]
     causes = _excess_zeros(signs) + few + steps + _copies(model, signs)
     causes += [cause for cause in by_group if not cause.gain]
     if is_rejected and not causes:
@@ -89,6 +92,23 @@ def has_no_natural_k(model: Tested) -> bool:
 def _is_slight(model: Tested, trial: xr.Dataset, bits: float) -> bool:
     attrs = model.groups["trials"].attrs
     return bool(trial["gain"] * attrs["hidden_size"] < bits * attrs["hidden_nonzeros"])
+
+
+def _missing_signature(model: Tested) -> list[Cause]:
+    """It is read from the reconstructions, which no dispersion can improve."""
+    if not (evidence := unexplained(model.groups.get("exposures"))):
+        return []
+    residual = 'nc.match(idata["exposures"]["residual"], catalogue)'
+    step: Step = (f"look up what they lack with {residual}, and add it to the fixed topics",)
+    if found := _helpful_trials(model, add_topics=True):
+        k, gain = int(found[-1]["k"]), float(found[-1]["gain"])
+        if not has_no_natural_k(model):
+            evidence += (
+                f" A model with {k - model.k} more, learned from the counts, "
+                f"{_gain_text(found[-1], model.family)}. {residual} looks up what they lack."
+            )
+            return [Cause("a missing signature", evidence, model.changed(k=k), gain)]
+    return [Cause("a missing signature", evidence, step)]
 
 
 def _wider_noise(model: Tested) -> list[Cause]:

@@ -95,6 +95,8 @@ class Tested:
         nanoseconds = documents.attrs["nonzeros"] * (50 + 4 * k) + (n_docs + n_terms) * k * (
             60 + 6 * k
         )
+        if k == self.k and json.loads(self.groups["fit"].attrs["record"]).get("assigned"):
+            nanoseconds += n_docs * k * 6000  # each document's topics are chosen again
         if not family.variance_is_rate:
             nanoseconds = 1.5 * nanoseconds + 1e6
         if not family.skips_zeros:

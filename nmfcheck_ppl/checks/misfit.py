@@ -8,11 +8,12 @@ import xarray as xr
 from scipy.stats import false_discovery_control
 
 from ..data.labels import as_column, show, show_some
-from ..results.inference_data import Groups, InferenceData, group
+from ..results.inference_data import Groups, InferenceData, group, groups_of
 from ..results.netcdf import metadata_of
 from ..runtime.arguments import proportion
 
 _MADE_BY = "bootstrap() or check()"
+_COSINES = "cosine", "expected_cosine"
 _FEWEST_NEIGHBOURS = 60
 _Z_OFFSET, _FAR = 4, 3.5  # the second in robust standard deviations
 
@@ -36,8 +37,9 @@ def misfit(idata: InferenceData, by: Any = "term", *, alpha: float = 0.05) -> pd
         item's unexplained noise, which does not grow with its length or frequency; its ``total``
         count; ``z``, a one-sided ``p_value``, a ``q_value``, and ``flagged``. Where the model
         fails everywhere, nearly every item is flagged, and ``stands_out`` marks those that are far
-        worse than others of their size. Under `fixed_factors`, a document's test asks whether those
-        topics explain it.
+        worse than others of their size. Under `fixed_factors`, a document also has the ``cosine``
+        of its reconstruction and the ``expected_cosine``. It is flagged if the first falls 0.05
+        short, or if its test rejects and it falls five times as far short as the median document.
 
     Examples
     --------
@@ -45,10 +47,9 @@ def misfit(idata: InferenceData, by: Any = "term", *, alpha: float = 0.05) -> pd
     ['share', 'effect', 'total']
     """
     alpha = proportion(alpha, "alpha")
-    items, documents = group(idata, "misfit", _MADE_BY), group(idata, "documents", _MADE_BY)
-    terms = group(idata, "terms", _MADE_BY)
-    table = misfit_table({"misfit": items, "documents": documents, "terms": terms}, by, alpha)
-    return table[["share", "effect", "total", "z", "p_value", "q_value", "flagged", "stands_out"]]
+    for name in ("misfit", "documents", "terms"):
+        group(idata, name, _MADE_BY)
+    return misfit_table(groups_of(idata), by, alpha).drop(columns=["excess", "size"])
 
 
 def misfit_table(groups: Groups, by: Any, alpha: float) -> pd.DataFrame:
@@ -63,6 +64,13 @@ def misfit_table(groups: Groups, by: Any, alpha: float) -> pd.DataFrame:
     table["share"] = surplus / max(surplus.sum(), 1e-300)
     table["effect"] = table["excess"] / table["size"].where(table["size"] > 0)
     table["flagged"] = table["q_value"] <= alpha
+    shown = ["excess", "size", "share", "effect", "total", "z", "p_value", "q_value", "flagged"]
+    table, exposures = table[shown].copy(), groups.get("exposures", xr.Dataset())
+    if isinstance(by, str) and by == "doc" and "cosine" in exposures:
+        # Real documents are all a little off, and a fitted dispersion hides those that are far off.
+        table["flagged"] &= exposures["worse_than_most"].values
+        table["flagged"] |= exposures["unexplained"].values
+        table = table.assign(**{name: exposures[name].values for name in _COSINES})
     table["stands_out"] = table["flagged"] & _is_far_out(table.dropna()).reindex(
         table.index, fill_value=False
     )

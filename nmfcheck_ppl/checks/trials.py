@@ -34,9 +34,12 @@ class Trials(NamedTuple):
 
 
 def sample_of(topics: FittedTopics, seed: int) -> Sample:
-    return Sample.of(
-        topics.data.batch, topics.estimates, topics.fit.family, topics.fit.n_fixed, seed
-    )
+    """Without the topics of a catalogue that no document needs."""
+    estimates, fit = topics.estimates, topics.fit
+    if topics.choice:
+        estimates = estimates.reordered(np.flatnonzero(estimates.loadings[0].any(axis=0)))
+    n_fixed = min(fit.n_fixed, estimates.loadings.shape[2])
+    return Sample.of(topics.data.batch, estimates, fit.family, n_fixed, seed)
 
 
 def run_trials(topics: FittedTopics, seed: int) -> Trials:
@@ -52,26 +55,28 @@ def run_trials(topics: FittedTopics, seed: int) -> Trials:
         if fit.k + more - fit.n_fixed > min(sample.counts.shape[1:]) // 2:
             break
         with serial_blas():
-            larger = sample.tried(own, _with_more_topics(last.estimates, fit.k + more, rng))
+            larger = sample.tried(own, _with_more_topics(last.estimates, sample.k + more, rng))
         rows.append((larger, helps(larger, last, _LONE_DOCS)))
         if not rows[-1][1] or larger.gain_over(base)[0] < to_beat:
             break
         last = larger
     best = max((one for one, _ in rows), key=_score)
     prediction = FactorPrediction(sample.counts, best.estimates.take([0]), best.family)
-    return Trials(_group(sample, rows), prediction)
+    return Trials(_group(sample, rows, fit.k), prediction)
 
 
 def adjustment_trial(topics: FittedTopics, groups: np.ndarray, seed: int) -> dict[str, Any]:
     """Variables for the `group_test` group: what adjusting for these groups gains."""
-    sample, fit = sample_of(topics, seed), topics.fit
+    sample = sample_of(topics, seed)
     estimator, codes = sample.estimator(sample.family), groups[sample.docs]
     ones = np.ones((groups.max() + 1, sample.counts.shape[2]))
-    fixed, rng = sample.start.factors[0, :, : fit.n_fixed], stream(seed, "adjusted starts")
+    fixed, rng = sample.start.factors[0, :, : sample.n_fixed], stream(seed, "adjusted starts")
     with serial_blas():
         # The fit may have spent a topic on the groups, so a fresh start is tried too.
         even = even_margins(sample.counts, codes, len(ones))
-        fresh = search(estimator, sample.counts, fit.k, fixed, 1, rng, adjusted_as=even).estimates
+        fresh = search(
+            estimator, sample.counts, sample.k, fixed, 1, rng, adjusted_as=even
+        ).estimates
         starts = sample.base.estimates.adjusted(ones, codes), fresh.take([0] * len(sample.seen))
         both = [sample.tried(sample.family, start) for start in starts]
         best = max(both, key=_score)
@@ -113,12 +118,12 @@ def _with_more_topics(estimates: Estimates, k: int, rng: np.random.Generator) ->
     )
 
 
-def _group(sample: Sample, rows: list[tuple[Tried, bool]]) -> xr.Dataset:
+def _group(sample: Sample, rows: list[tuple[Tried, bool]], k: int) -> xr.Dataset:
     models, base = [one for one, _ in rows], sample.base
     gains, errors = np.transpose([one.gain_over(base) for one in models]) / _unit(sample)
     variables: dict[str, Any] = {
         "family": ("trial", np.array([one.family.name for one in models], object)),
-        "k": ("trial", [one.estimates.loadings.shape[2] for one in models]),
+        "k": ("trial", [k + one.estimates.loadings.shape[2] - sample.k for one in models]),
         "gain": ("trial", gains),
         "gain_se": ("trial", errors),
         "helps": ("trial", np.array([helped for _, helped in rows], np.int8)),

@@ -32,7 +32,7 @@ def locate(wanted: pd.Index, known: pd.Index, what: str, owner: str) -> np.ndarr
     return known.get_indexer(wanted)
 
 
-def match(wanted: pd.Index, known: pd.Index, what: str, owner: str) -> np.ndarray:
+def match_labels(wanted: pd.Index, known: pd.Index, what: str, owner: str) -> np.ndarray:
     """Like `locate`, but both sides must have the same labels."""
     found = locate(wanted, known, what, owner)
     if (found < 0).any():

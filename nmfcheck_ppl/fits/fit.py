@@ -24,7 +24,7 @@ from ..runtime.files import atomic_path
 from ..runtime.seeds import as_seed, stream
 from . import foreign, storage
 from .adjusting import group_codes, known_groups, read_groups
-from .alignment import match
+from .alignment import match_labels
 from .distinctive import Profiles, by_fold, topic_tokens
 from .prediction import FactorPrediction
 from .projection import known_part, project_rows
@@ -194,8 +194,8 @@ class Fit:
             estimates = estimates._replace(loadings=estimates.loadings * scales[..., None])
         if counts is None:
             return estimates
-        docs = match(counts.docs, self.labels[0], "document", "the fit")
-        terms = match(counts.terms, self.labels[1], "term", "the fit")
+        docs = match_labels(counts.docs, self.labels[0], "document", "the fit")
+        terms = match_labels(counts.terms, self.labels[1], "term", "the fit")
         return estimates.select(docs, terms)
 
     def to_multinomial(self) -> "Fit":
@@ -309,17 +309,17 @@ class Fit:
         return cls.from_dataset(dataset)
 
     def __repr__(self) -> str:
-        table = topic_table(self)
+        table = topics_in_use(self)
         width = max(len(str(topic)) for topic in table.index)
         lines = [
             f"  {topic!s:>{width}} {share:6.1%}  {textwrap.shorten(terms, 80, placeholder=' ...')}"
             for topic, (share, terms) in table.head(_MAX_TOPICS).iterrows()
         ]
-        more = [f"  ... and {self.k - _MAX_TOPICS} more topics"] * (self.k > _MAX_TOPICS)
+        more = [f"  ... and {len(table) - _MAX_TOPICS} more topics"] * (len(table) > _MAX_TOPICS)
         return "\n".join([*self._headline(), *lines, *more])
 
     def _repr_html_(self) -> str:
-        table = topic_table(self).to_html(
+        table = topics_in_use(self).to_html(
             formatters={"share": "{:.1%}".format}, max_rows=_MAX_TOPICS
         )
         return f"<p>{'<br>'.join(map(html.escape, self._headline()))}</p>{table}"
@@ -332,6 +332,9 @@ class Fit:
             status = "converged" if self.converged else "NOT converged"
             method = "MAP" if self.prior else "minimum divergence"
             facts = [method, f"deviance {self.deviance:,.8g}", status]
+            if self.record.get("assigned"):
+                n_used = self.loadings.values.any(axis=0).sum()
+                facts = [f"each document's topics were chosen, and {n_used} are in use", facts[1]]
         if self.dispersion is not None:
             median = "median " * self.dispersion.ndim
             facts.append(f"{median}dispersion {float(self.dispersion.median()):.3g}")
@@ -349,6 +352,14 @@ def topic_table(fit: Fit, n_terms: int = 8) -> pd.DataFrame:
     order = by_fold(folds, profiles.probabilities)[:n_terms]
     terms = [", ".join(map(str, fit.labels[1][own])) for own in order.T]
     return pd.DataFrame({"share": profiles.shares, "top terms": terms}, index=fit.labels[2])
+
+
+def topics_in_use(fit: Fit, n_terms: int = 8) -> pd.DataFrame:
+    """Its `topic_table`. Of a catalogue, only the topics that were chosen, the largest first."""
+    table = topic_table(fit, n_terms)
+    if not fit.record.get("assigned"):
+        return table
+    return table[table["share"] > 0].sort_values("share", ascending=False, kind="stable")
 
 
 def metadata_beside(source: Fit | InferenceData) -> pd.DataFrame | None:

@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 from ..data.counts import Counts, as_counts
 from ..families.family import Family
+from ..families.poisson import Poisson
 from ..parameters.estimates import Estimates
 from ..parameters.priors import Prior
 from ..parameters.trimmed import Trimmed
@@ -19,13 +20,23 @@ from ..solver.estimator import Estimator
 from ..solver.search import default_n_starts
 from . import fitting
 from .adjusting import are_same_groups
+from .assigning import Choice, assigned
 from .distinctive import Profiles, cosines, matching, term_variances
 from .fit import Fit
-from .fitting import AUTO, Backend, best_family, choose_backend, family_of, groups_to_adjust
+from .fitting import (
+    AUTO,
+    Backend,
+    best_family,
+    choose_backend,
+    family_of,
+    fixed_table,
+    groups_to_adjust,
+)
 from .foreign import to_simplex
 from .prediction import FactorPrediction
 
 REFIT_TOL = 0.01  # a stricter one leaves the statistics unmoved (docs/method.md)
+_SHORT = 100  # counts in a document
 _CLEARLY_BETTER = 0.5  # null standard deviations of the KL
 
 
@@ -35,6 +46,7 @@ class FittedTopics:
     fit: Fit
     supplied: str = ""  # the fingerprint of the caller's fit, if this one came from that
     given: Fit | None = None  # the caller's fit of this model, if it was not at the optimum
+    choice: Choice | None = None  # if each document's topics were chosen from a catalogue
 
     @classmethod
     def of(cls, counts: Counts, fit: Fit, supplied: str = "") -> Self:
@@ -118,6 +130,13 @@ def prepare(
             adjust_for=adjust_for, seed=seed, progress=progress,
         )  # fmt: skip
     family = family if fit is None else family_of(family, fit)
+    is_plain = (
+        adjust_for is None and prior is None and not (fit and (fit.prior or fit.groups is not None))
+    )
+    if is_plain and (
+        topics := _from_catalogue(counts, k, fit, family, fixed_factors, seed, progress)
+    ):
+        return topics
     options: dict[str, Any] = {
         "family": family,
         "adjust_for": adjust_for,
@@ -145,6 +164,36 @@ def prepare(
     # Our own fit of another model was only a start.
     is_described = is_as_asked and (fit.family == best.family or fit.deviance is None)
     return replace(FittedTopics.of(counts, best, supplied), given=given if is_described else None)
+
+
+def _from_catalogue(
+    counts: Counts,
+    k: int | None,
+    fit: Fit | None,
+    family: str | Family | None,
+    fixed_factors: Any,
+    seed: int,
+    progress: bool,
+) -> FittedTopics | None:
+    """The choice of `assign`, if every topic is fixed and the family is one of counts."""
+    if fixed_factors is None and fit is not None and fit.n_fixed == fit.k:
+        fixed_factors = fit
+    if fixed_factors is None or family_of(family, fit).support != "counts":
+        return None
+    table = fixed_table(fixed_factors, counts)
+    if k not in (None, table.shape[1]) or (fit is not None and fit.k != table.shape[1]):
+        return None
+    if family == AUTO:
+        in_use = assigned(counts, table, Poisson(), progress)[0].loadings.values.any(axis=0)
+        family = best_family(
+            counts, None, fixed_factors=table.loc[:, in_use], seed=seed, progress=False
+        )
+    found, choice = assigned(counts, table, family_of(family, fit), progress)
+    # Short documents get fewer topics than they have, so their replicates would be too pure.
+    amounts = choice.found.sparse
+    if amounts.any(axis=0).all() and np.median(amounts.sum(axis=1)).round() < _SHORT:
+        return None
+    return replace(FittedTopics.of(counts, found), choice=choice)
 
 
 def _is_final(topics: FittedTopics) -> bool:

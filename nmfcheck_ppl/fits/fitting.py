@@ -26,10 +26,10 @@ from ..runtime.threads import serial_blas
 from ..solver.estimator import Estimator
 from ..solver.search import converge, default_n_starts, search, search_with_groups
 from .adjusting import are_same_groups, confounding, group_codes, read_groups, taken_out
-from .alignment import match, warn_if_by_position
+from .alignment import match_labels, warn_if_by_position
 from .fit import Fit
-from .foreign import as_table
 from .held_out import COUNT_FAMILIES, Sample, simplest_of_the_best
+from .matching import topic_columns
 
 AUTO = "auto"
 MAX_K = 500
@@ -105,7 +105,7 @@ def fit(
         model = {"init": init, "fixed_factors": fixed_factors, "adjust_for": adjust_for}
         family = best_family(counts, k, seed=seed, progress=progress, **model)
     family = family_of(family, init)
-    fixed = _fixed_table(fixed_factors, counts)
+    fixed = fixed_table(fixed_factors, counts)
     k = check_k(k, counts, family, init, fixed.shape[1])
     n_fixed, groups = fixed.shape[1], groups_to_adjust(counts, adjust_for, init, family, k)
     if init is not None and n_starts not in (None, 1):
@@ -118,7 +118,7 @@ def fit(
     unit_fixed = fixed.to_numpy() / scales[:n_fixed]
     data = Trimmed.of(counts, unit_fixed)
     if n_fixed == k:
-        _check_explained(data, unit_fixed)
+        check_explained(data, unit_fixed)
     estimator = Estimator(
         family, prior, n_fixed, proportion(tol, "tol"), choose_backend(backend, data)
     )
@@ -198,7 +198,7 @@ def groups_to_adjust(
 ) -> xr.DataArray | None:
     """Each document's group: those asked for, or else those of the given fit."""
     if adjust_for is None and given is not None and given.groups is not None:
-        order = match(counts.docs, given.labels[0], "document", "the fit")
+        order = match_labels(counts.docs, given.labels[0], "document", "the fit")
         adjust_for = pd.Series(
             given.groups.values[order], counts.docs, name=given.groups.attrs["name"]
         )
@@ -231,17 +231,15 @@ def choose_backend(backend: Backend, data: Trimmed) -> Literal["numba", "jax"]:
     return "jax" if fits_accelerator(n_cells) else "numba"
 
 
-def _fixed_table(fixed_factors: Any, counts: Counts) -> pd.DataFrame:
+def fixed_table(fixed_factors: Any, counts: Counts, name: str = "fixed_factors") -> pd.DataFrame:
+    """In the order of the counts' terms."""
     if fixed_factors is None:
         return pd.DataFrame(np.empty((len(counts.terms), 0)))
-    values = fixed_factors.factors if isinstance(fixed_factors, Fit) else fixed_factors
-    if isinstance(values, Counts):  # as a catalogue is read: each topic is a document
-        values = pd.DataFrame(values.matrix.toarray().T, values.terms, values.docs)
-    table = as_table(values, "fixed_factors")
+    table = topic_columns(fixed_factors, name)
     if not table.index.isin(counts.terms).any() and table.columns.isin(counts.terms).all():
         table = table.T if table.shape[1] == len(counts.terms) else table
-    order = match(counts.terms, table.index, "term", "the fixed_factors")
-    warn_if_by_position(counts.terms, table.index, "the fixed_factors")
+    order = match_labels(counts.terms, table.index, "term", f"the {name}")
+    warn_if_by_position(counts.terms, table.index, f"the {name}")
     table = table.iloc[order]
     refuse_nul(table.columns, "topic")
     if not table.any().all():
@@ -281,7 +279,7 @@ def check_k(
     return k
 
 
-def _check_explained(data: Trimmed, fixed: np.ndarray) -> None:
+def check_explained(data: Trimmed, fixed: np.ndarray) -> None:
     impossible = data.frame.terms & ~fixed.any(axis=1)
     if impossible.any():
         raise ValueError(

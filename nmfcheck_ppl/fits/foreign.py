@@ -13,7 +13,7 @@ from ..families.family import Family, as_family
 from ..families.poisson import Multinomial, Poisson
 from ..parameters.estimates import Estimates
 from ..runtime.spelling import option
-from .alignment import is_unlabelled, match
+from .alignment import is_unlabelled, match_labels
 
 _SUM_TOLERANCE = 0.01  # proportions from a file have been rounded
 # These inherit from their library's LDA, but its methods mean something else for them.
@@ -76,7 +76,7 @@ def read_factors(
         left, right = to_simplex(left, 1), to_simplex(right, 0)
         if size_factors is not None:
             sizes = as_table(size_factors, "size_factors")
-            order = match(by_doc.index, sizes.index, "document", "the size_factors")
+            order = match_labels(by_doc.index, sizes.index, "document", "the size_factors")
             left *= sizes.to_numpy()[order, :1]
     elif size_factors is not None:
         raise ValueError(
@@ -175,7 +175,7 @@ def _from_sklearn(model: Any, counts: Counts) -> _Parts:
     first = None if estimator is model else model[0]
     if names is None and (hasattr(first, "vocabulary_") or hasattr(first, "feature_names_in_")):
         known = pd.Index(model[:-1].get_feature_names_out())
-    terms = match(counts.terms, known, "term", "the estimator")
+    terms = match_labels(counts.terms, known, "term", "the estimator")
     matrix = counts.matrix[:, np.argsort(terms)].astype(factors.dtype)
     if names is not None:
         matrix = pd.DataFrame.sparse.from_spmatrix(matrix, columns=names).fillna(0)
@@ -187,7 +187,7 @@ def _from_gensim(model: Any, counts: Counts) -> _Parts:
     words = pd.Index([model.id2word[i] for i in range(len(factors))])
     if not counts.terms.isin(words).any() and words.astype(str).str.isdecimal().all():
         words = words.astype(int)  # with no dictionary, gensim's words are the columns' numbers
-    terms = match(counts.terms, words, "term", "the model")
+    terms = match_labels(counts.terms, words, "term", "the model")
     matrix = counts.matrix
     cells = list(zip(terms[matrix.indices].tolist(), matrix.data.tolist(), strict=True))
     corpus = [cells[start:end] for start, end in pairwise(matrix.indptr)]
@@ -208,7 +208,7 @@ def _from_tomotopy(model: Any, counts: Counts) -> _Parts:
     modelled = pd.Index(list(model.used_vocabs))
     by_doc, by_term = counts.matrix.sum(axis=1), counts.matrix.sum(axis=0)
     is_counted = words.isin(terms) | words.isin(modelled)
-    match(terms[by_term > 0], words[is_counted], "term", "the model")
+    match_labels(terms[by_term > 0], words[is_counted], "term", "the model")
     lengths = np.array([is_counted[np.array(doc.words, int)].sum() for doc in model.docs])
     if not np.array_equal(lengths[lengths > 0], by_doc[by_doc > 0]):
         raise ValueError(

@@ -113,6 +113,10 @@ class Sample:
             raise Lacking("There are too few counts to hide some and fit the rest.")
         return sample
 
+    @property
+    def k(self) -> int:
+        return self.start.loadings.shape[2]
+
     @cached_property
     def seen(self) -> CountBatch:
         counts, (rows, columns) = self.counts, self.folds
@@ -206,7 +210,7 @@ class Sample:
         by_row, by_column = (
             n_free / np.maximum(totals, 1)
             for n_free, totals in zip(
-                self.start.loadings.shape[2] - np.array([0, self.n_fixed]),
+                self.k - np.array([0, self.n_fixed]),
                 (self.seen.row_totals, self.seen.column_totals),
                 strict=True,
             )

@@ -14,6 +14,7 @@ _SETTLED, _MOST_STEPS = 1e-4, 60  # a gain in log-likelihood, and Newton steps
 _RIDGE = 1e-9  # two topics may be the same
 _N_CONFIRMED, _HOPE = 3, 1.5  # moves that are fitted exactly, if predicted to lose less than this
 _EM_STEPS, _FIRST_TOPICS = 8, 8
+_FIRST_DISPERSION = 0.05
 
 
 class Document(NamedTuple):
@@ -47,16 +48,18 @@ def assign_rows(
         plain = Document(topics, x, np.ones(len(topics)), 1e-7 * x.sum() / len(catalogue))
         amounts = _rough_fit(plain, is_likely[row])
         _widen(plain, amounts, is_likely[row])
-        # A topic that is missing passes for noise, so the noise is measured again once it is found.
+        # A topic that is missing passes for noise, and much noise would hide it. So the first
+        # search allows for only a little, and the noise is measured again after each.
+        again = min(_dispersion(x, amounts @ topics + plain.floor, amounts), _FIRST_DISPERSION)
         for _ in range(3):
-            dispersions[row] = _dispersion(x, amounts @ topics + plain.floor, amounts)
+            dispersions[row] = again
             document = _weighted(plain, amounts, dispersions[row])
             chosen = amounts.copy()
             _search(document, chosen, penalties[row])
             amounts[:] = chosen
             _widen(document, amounts, is_likely[row] | (chosen > 0))
             again = _dispersion(x, amounts @ topics + plain.floor, amounts)
-            if (dispersions[row] - again) * x.mean() < 0.2 * (1 + again * x.mean()):
+            if abs(dispersions[row] - again) * x.mean() < 0.2 * (1 + again * x.mean()):
                 break
         sparse[row], wide[row] = chosen, amounts
 
@@ -78,7 +81,7 @@ def examine_rows(
 ) -> None:
     """Fill each topic's log-likelihood ratio beside the wide fit's other topics.
 
-    For a chosen topic, also fill the best one to take its place, and what that would lose.
+    For a chosen topic, also fill any that would take its place, and what that would lose.
     """
     for row in range(len(sparse)):
         span = slice(indptr[row], indptr[row + 1])
@@ -99,8 +102,9 @@ def examine_rows(
         _refine(document, chosen)
         active, changes, _ = _predicted_moves(document, chosen, penalties[row], True)
         for i, topic in enumerate(active):
-            rivals[row, topic] = changes[i, :-1].argmin()
-            margins[row, topic] = changes[i, :-1].min()
+            rival = changes[i].argmin()
+            if rival < len(chosen):  # or else it would be better to leave the place empty
+                rivals[row, topic], margins[row, topic] = rival, changes[i, rival]
 
 
 @kernel

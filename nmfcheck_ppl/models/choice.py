@@ -14,6 +14,7 @@ from ..fits.fitted_topics import REFIT_TOL, prepare
 from ..fits.fitting import BACKENDS, Backend, family_of
 from ..parameters.priors import Prior
 from ..runtime.arguments import one_of, proportion
+from .catalogue_model import CatalogueModel
 from .factor_model import FactorModel
 from .model import Model
 from .states import last_topics, read_vector
@@ -69,7 +70,7 @@ class ModelChoice:
             fixed_factors=self.fixed_factors, adjust_for=self.adjust_for, backend=self.backend,
             seed=seed, progress=progress,
         )  # fmt: skip
-        return FactorModel(topics, self.tol, self.backend)
+        return (CatalogueModel if topics.choice else FactorModel)(topics, self.tol, self.backend)
 
     def at_last_state(self, counts: Counts, states: xr.Dataset) -> Model:
         """The model whose posterior `states` are."""

@@ -21,11 +21,29 @@ def document_shares(idata: InferenceData) -> pd.DataFrame:
     return described_fit(idata).shares.to_pandas()
 
 
+def exposure_table(idata: InferenceData) -> pd.DataFrame:
+    """A row for each topic that a document has, or whose absence its counts speak against."""
+    found = groups_of(idata)["exposures"]
+    names = [
+        "exposure",
+        "lower",
+        "upper",
+        "p_value",
+        "present",
+        "rival",
+        "cosine",
+        "expected_cosine",
+    ]
+    table = found[[name for name in names if name in found]].to_dataframe(["doc", "topic"])
+    return table[(table["exposure"] > 0) | (table.get("p_value", 1) <= found.attrs["alpha"])]
+
+
 # By file: the group that it needs, and its table.
 TABLES: dict[str, tuple[str, Callable[[InferenceData], pd.DataFrame]]] = {
     "topics.csv": ("stability", topics),
     "topic_terms.csv": ("stability", topic_terms),
     "document_shares.csv": ("fit", document_shares),
+    "exposures.csv": ("exposures", exposure_table),
     "misfit_terms.csv": ("misfit", partial(misfit, by="term")),
     "misfit_documents.csv": ("misfit", partial(misfit, by="doc")),
 }

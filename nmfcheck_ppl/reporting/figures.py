@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import matplotlib.style
 import pandas as pd
+import xarray as xr
 from matplotlib.figure import Figure
 
 from ..checks.resampling.descriptions import topics
@@ -17,6 +18,7 @@ from ..plots.conclusions import plot_topics
 from ..plots.noise_plot import plot_rootogram
 from ..plots.nulls import plot_bootstrap, plot_bootstrap_vs_predictive, plot_pp, plot_predictive
 from ..plots.places import plot_mean_variance, plot_mimno_blei, plot_misfit
+from ..plots.spectra import plot_exposures, plot_spectrum
 from ..plots.topic_plots import plot_fit_progress, plot_structure
 from ..results.inference_data import InferenceData, groups_of
 
@@ -46,6 +48,10 @@ def images(plots: Plots) -> list[Image]:
 
 def topic_plots(idata: InferenceData, groupings: list[pd.Series], alpha: float) -> Plots:
     groups = groups_of(idata)
+    if "cosine" in groups.get("exposures", ()):
+        yield from _exposure_plots(idata, groups["exposures"])
+        if groups["fit"].attrs["n_fixed"] == groups["fit"].sizes["topic"]:
+            return
     if "stability" in groups:
         yield (
             partial(plot_topics, idata, n=3, alpha=alpha),
@@ -62,6 +68,21 @@ def topic_plots(idata: InferenceData, groupings: list[pd.Series], alpha: float) 
                 partial(plot_topics, idata, topic, alpha=alpha),
                 "A term whose interval lies to the right of 0 sets this topic apart.",
             )
+
+
+def _exposure_plots(idata: InferenceData, exposures: xr.Dataset) -> Plots:
+    yield partial(plot_exposures, idata), "How much of each topic the documents need."
+    shortfalls = (exposures["expected_cosine"] - exposures["cosine"]).to_series()
+    if "observed" in exposures:
+        yield (
+            partial(plot_spectrum, idata, doc=shortfalls.idxmax()),
+            "The document whose reconstruction falls furthest short of the expected cosine.",
+        )
+    if exposures["unexplained"].any():
+        yield (
+            partial(plot_spectrum, exposures["residual"]),
+            "What the unexplained documents hold beyond their reconstruction.",
+        )
 
 
 def check_plots(idata: InferenceData, alpha: float) -> Plots:

@@ -12,16 +12,16 @@ import xarray as xr
 from ..checks.decision import Decision, decision_of
 from ..checks.misfit import misfit
 from ..checks.resampling.descriptions import topics
-from ..fits.fit import described_fit, topic_table
+from ..fits.fit import described_fit, topics_in_use
 from ..plots.axes import number
 from ..results.inference_data import Groups, InferenceData, groups_of
 from ..results.netcdf import metadata_of
 from ..runtime.files import atomic_path
-from .exports import joined_lists
+from .exports import exposure_table, joined_lists
 from .figures import check_plots, images, topic_plots
 from .verdict import has_no_topics, level_of, verdict
 
-_N_WORST = 10
+_N_WORST, _MOST_EXPOSURES = 10, 500
 _MOST_GROUPS, _MOST_GROUPINGS = 30, 3
 _SETTINGS = {  # by group: the attributes that say how it was made
     "bootstrap": ("method", "alpha", "seed", "n_refits", "n_retried", "n_unconverged"),
@@ -66,6 +66,8 @@ def report(
             n_worst=_N_WORST,
             differences=_differences(groups, alpha),
             topics=_topics(idata, alpha),
+            exposures=exposure_table(idata) if "present" in groups.get("exposures", ()) else None,
+            most_exposures=_MOST_EXPOSURES,
             topic_figures=images(topic_plots(idata, groupings, alpha)),
             figures=images(check_plots(idata, alpha)),
             settings=_settings(groups),
@@ -92,9 +94,9 @@ def _topics(idata: InferenceData, alpha: float) -> pd.DataFrame | None:
     groups = groups_of(idata)
     if "stability" in groups:
         table = joined_lists(topics(idata, alpha=alpha))
-        return table.sort_values("replicates", ascending=False, kind="stable")
+        return table[table["share"] > 0].sort_values("replicates", ascending=False, kind="stable")
     if "fit" in groups:
-        return topic_table(described_fit(idata), 10).rename(columns={"top terms": "terms"})
+        return topics_in_use(described_fit(idata), 10).rename(columns={"top terms": "terms"})
     return None
 
 

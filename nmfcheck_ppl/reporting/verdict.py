@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..advice.catalogue_fit import exposure_findings
 from ..advice.causes import Cause, diagnose
 from ..advice.conclusion import conclusion
 from ..advice.steps import Tested
@@ -218,11 +219,12 @@ def _findings(groups: Groups, alpha: float) -> list[str]:
                 f"(p = {float(test['p_value']):.2g})."
             )
     if groups.keys() >= {"exposures", "misfit"}:
-        q_values = groups["misfit"]["doc_q_value"]
+        flagged = misfit_table(groups, "doc", alpha).dropna(subset="z")["flagged"]
         found.append(
-            f"The fixed topics fail to explain {int((q_values <= alpha).sum()):,} of "
-            f'{int(q_values.count()):,} documents; nc.misfit(idata, by="doc") has each one\'s test.'
+            f"The topics fail to explain {flagged.sum():,} of {len(flagged):,} documents; "
+            'nc.misfit(idata, by="doc") has each one\'s test.'
         )
+        found += exposure_findings(groups["exposures"])
     if "predictive" in groups:
         floor, p_values = floor_of(groups["predictive"]), groups["predictive"]["p_value"]
         decisions = p_values.to_series().map(lambda p: decide(p, floor, alpha))

@@ -1,4 +1,4 @@
-"""Choose each document's topics from a catalogue, by likelihood, with the help of the other documents.
+"""Choose each document's topics from a catalogue, by likelihood, with the others' help.
 
 A topic costs a document the more, the fewer of the others need it. So the choice is made in rounds.
 """
@@ -42,7 +42,9 @@ class Chooser(NamedTuple):
     is_likely: np.ndarray  # (doc, topic)
 
     @classmethod
-    def learned(cls, counts: CountBatch, catalogue: np.ndarray) -> "Chooser":
+    def learned(
+        cls, counts: CountBatch, catalogue: np.ndarray, on_round: Callable[[], Any] = lambda: None
+    ) -> "Chooser":
         """A document's penalties come from the other documents alone."""
         n_docs, k = counts.shape[1], catalogue.shape[1]
         usual, catalogue = min(_USUAL_TOPICS / k, 0.5), np.ascontiguousarray(catalogue)
@@ -53,6 +55,7 @@ class Chooser(NamedTuple):
             others = used.sum(axis=0) - used, has_counts.sum() - has_counts
             prevalence = (others[0] + _PRIOR_DOCS * usual) / (others[1] + _PRIOR_DOCS)
             chooser = cls.at(catalogue, prevalence, usual)
+            on_round()
         return chooser
 
     @classmethod
@@ -69,7 +72,10 @@ class Chooser(NamedTuple):
         found = Assignment(np.zeros((n_rows, k)), np.zeros((n_rows, k)), np.zeros(n_rows))
         self._by_rows(assign_rows, counts, *found)
         for amounts in found[:2]:
-            amounts *= counts.row_totals.reshape(-1, 1) / (amounts.sum(axis=1, keepdims=True) + 1e-300)
+            np.abs(amounts, out=amounts)  # a dropped topic can be left at -0
+            amounts *= counts.row_totals.reshape(-1, 1) / (
+                amounts.sum(axis=1, keepdims=True) + 1e-300
+            )
         return found
 
     def examine(self, counts: CountBatch, found: Assignment) -> Examination:

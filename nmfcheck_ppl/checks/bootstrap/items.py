@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 from scipy.stats import false_discovery_control
 
-from ...fits.fitted_topics import FittedTopics
 from ...fits.prediction import Prediction
 from ...parameters.trimmed import Trimmed
 from ...results.netcdf import attributes, storable
@@ -33,10 +32,7 @@ TOTALS: dict[str, Measure] = {"total": _totals}
 MEASURES: dict[str, Measure] = {"doc": partial(_scores, 0), "term": partial(_scores, 1)} | TOTALS
 # Under fixed factors each row is a problem of its own, often with too few counts to repeat a term.
 # Its deviance also notices single counts where the topics expect none.
-FIXED_MEASURES: dict[str, Measure] = MEASURES | {
-    "row_deviance": attrgetter("deviances"),
-    "exposure": attrgetter("estimates.loadings"),
-}
+FIXED_MEASURES: dict[str, Measure] = MEASURES | {"row_deviance": attrgetter("deviances")}
 
 
 def null_moments(tally: Tally, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -74,20 +70,6 @@ def item_group(observed: Prediction, tally: Tally, data: Trimmed) -> xr.Dataset:
     coords = {"doc": storable(data.counts.docs), "term": storable(data.counts.terms)}
     noise = correction_noise(len(tally["refits"]), 1)
     return xr.Dataset(variables, coords, attributes(correction_noise=noise))
-
-
-def exposure_group(topics: FittedTopics, tally: Tally, alpha: float) -> xr.Dataset:
-    """The `exposures` group: each fixed topic's counts in each row, with percentile intervals."""
-    exposure, data = topics.estimates.loadings[0], topics.data
-    tails = [alpha / 2, 1 - alpha / 2]
-    lower, upper = np.quantile(tally["exposure_pool"], tails, axis=0, method="weibull")
-    columns = {
-        "exposure": exposure,
-        "lower": np.minimum(lower, exposure),
-        "upper": np.maximum(upper, exposure),
-    }
-    variables = {name: (("doc", "topic"), data.frame.restore(v, 0)) for name, v in columns.items()}
-    return xr.Dataset(variables, topics.fit.loadings.coords, attributes(alpha=alpha))
 
 
 def _standardise(values: np.ndarray, tally: Tally, name: str) -> tuple[np.ndarray, np.ndarray]:

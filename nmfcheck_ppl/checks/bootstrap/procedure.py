@@ -31,10 +31,11 @@ from ...statistics.dispersion import DISPERSION
 from ...statistics.divergence import KL
 from ...statistics.statistic import Measure, Statistic
 from ..decision import USUAL_LEVEL
+from ..exposures import exposure_group
 from ..symptoms import symptoms
 from ..trials import run_trials
 from .effect import effect
-from .items import FIXED_MEASURES, MEASURES, TOTALS, exposure_group, item_group
+from .items import FIXED_MEASURES, MEASURES, TOTALS, item_group
 from .outcome import Null, outcome
 from .pvalues import bias_corrected
 from .replicates import Plan, Tally, run_replicates
@@ -108,7 +109,7 @@ def bootstrap(
     -------
     InferenceData
         With the groups ``bootstrap``, ``misfit``, ``trials``, ``symptoms``, ``fit``, ``documents``
-        and ``terms``; and ``exposures`` if all topics are fixed.
+        and ``terms``; and ``exposures`` if some topics are fixed.
 
     Examples
     --------
@@ -181,8 +182,9 @@ def examine(
         groups["bootstrap"] = test.assign(effects[0].joined(effects[-1])._asdict())
     with optional_step(groups, "misfit"):
         groups["misfit"] = item_group(model.prediction, runs[0].tally, model.data)
-    if topics and all_fixed:
-        groups["exposures"] = exposure_group(topics, runs[0].tally, settings.alpha)
+    if explain and topics and topics.fit.n_fixed and topics.fit.family.support == "counts":
+        with optional_step(groups, "exposures"):
+            groups["exposures"] = exposure_group(topics, settings.alpha, settings.seed)
     if explain:
         _add_explanations(groups, model, topics, settings)
     return model, groups

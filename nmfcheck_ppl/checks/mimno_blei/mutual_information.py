@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import sparse
 
 from ...data.counts import as_counts
-from ...fits.alignment import match
+from ...fits.alignment import match_labels
 from ...fits.fit import Fit, described_fit
 from ...fits.fitted_topics import FittedTopics
 from ...kernels.token_tables import MAX_TOKENS
@@ -92,7 +92,7 @@ def mimno_blei(
 def held_still(topics: FittedTopics) -> FittedTopics:
     """The same fit with all its topics fixed, since a free chain would leave them for others."""
     fit, counts = topics.fit, topics.data.counts
-    order = match(fit.labels[1], counts.terms, "term", "the counts")
+    order = match_labels(fit.labels[1], counts.terms, "term", "the counts")
     totals, factors = counts.matrix.sum(axis=0)[order], fit.factors.values
     lifted = factors + _LIFT * np.outer(totals / totals.sum(), factors.sum(axis=0).clip(1e-12))
     return FittedTopics(

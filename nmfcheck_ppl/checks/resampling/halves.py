@@ -36,6 +36,12 @@ class Splitter:
     units: np.ndarray  # of each document, numbered from 0
     seed: int
 
+    @property
+    def has_nothing_shared(self) -> bool:
+        """Under fixed topics a document's fit, sparse or not, is the same in any half."""
+        is_fixed = self.estimator.n_fixed == self.estimates.factors.shape[2]
+        return is_fixed and not self.estimates.is_adjusted
+
     def sides(self, split: int) -> np.ndarray:
         """For each document, 0 or 1. A unit stays whole."""
         return stream(self.seed, "halves", split).permutation(self.units.max() + 1)[self.units] % 2
@@ -82,6 +88,8 @@ class Splitter:
 
     def refitted(self, halves: list[Half]) -> list[Half]:
         """From the whole's topics. Its dispersions stay, since their error does not move a mean."""
+        if self.has_nothing_shared:
+            return halves
         refit = self.estimator.refit if self.estimates.is_adjusted else self.estimator.descend
         batches, found = defaultdict(list), list(halves)
         for i, half in enumerate(halves):  # a batch shares its shape and its groups
@@ -95,6 +103,8 @@ class Splitter:
 
     def searched(self, half: Half, n_starts: int, tol: float, rng: np.random.Generator) -> Half:
         """From random starts, which know nothing of the whole's free topics."""
+        if self.has_nothing_shared:
+            return half
         estimator, factors = replace(self.estimator, tol=tol), half.estimates.factors[0]
         found = search(
             estimator, half.counts, factors.shape[1], factors[:, : estimator.n_fixed],
