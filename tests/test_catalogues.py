@@ -10,8 +10,10 @@ from matplotlib.figure import Figure
 from scipy import optimize, special, stats
 
 import nmfcheck_ppl as nc
+from nmfcheck_ppl.advice.steps import Tested as Advised
 from nmfcheck_ppl.cli import main
 from nmfcheck_ppl.kernels.batch import CountBatch
+from nmfcheck_ppl.results.inference_data import groups_of
 from nmfcheck_ppl.solver.assignment import Chooser
 
 QUICK = {"n_outer": 39, "seed": 0, "progress": False}
@@ -244,3 +246,21 @@ def test_the_command_writes_the_exposures(tmp_path, monkeypatch):
     assert table["present"].sum() == found["present"].sum()
     assert table["exposure"].sum() == pytest.approx(float(found["exposure"].sum()), rel=1e-3)
     assert "<h2>Exposures</h2>" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+def test_the_call_for_another_topic_fixes_only_those_in_use():
+    rng = np.random.default_rng(5)
+    topics = rng.dirichlet(np.full(60, 0.2), 13).T
+    X = rng.poisson(rng.gamma(2, 500, (20, 3)) @ topics[:, [0, 1, 12]].T)
+    idata = nc.bootstrap(X, fixed_factors=topics[:, :12], n_outer=2, seed=0)
+    np.testing.assert_allclose(idata["exposures"]["exposure"].sum("topic"), X.sum(axis=1))
+    call = Advised(groups_of(idata), 0.05).changed(k=13)[0]
+    fixed = eval(call.options["fixed_factors"], {"idata": idata})
+    assert call.k - 1 == fixed.shape[1] == int(idata["exposures"]["present"].any("doc").sum()) < 12
+
+
+def test_a_fit_or_a_path_in_the_wrong_place_is_named():
+    with pytest.raises(ValueError, match="got Fit"):
+        nc.summary(nc.fit([[2, 4], [1, 2]], 1))
+    with pytest.raises(ValueError, match="read_counts"):
+        nc.assign([[2, 4]], "COSMIC.txt")

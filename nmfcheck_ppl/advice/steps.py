@@ -39,6 +39,10 @@ class Tested:
     def k(self) -> int:
         return self.groups["fit"].sizes["topic"]
 
+    @property
+    def _is_assigned(self) -> bool:
+        return bool(json.loads(self.groups["fit"].attrs["record"]).get("assigned"))
+
     def changed(
         self, *, k: int | None = None, family: Family | None = None, adjust: bool = False
     ) -> tuple[Call, str]:
@@ -51,7 +55,12 @@ class Tested:
             }
             options["prior"] = Code(f"nc.Prior({', '.join(f'{n}={v}' for n, v in given.items())})")
         if n_fixed := fit.attrs["n_fixed"]:
-            options["fixed_factors"] = Code(f'idata["fit"]["factors"][:, :{n_fixed}]')
+            kept = f":{n_fixed}"
+            if self._is_assigned and (k > self.k or adjust):
+                # Such a model makes no choice, so unused topics would mislead its test.
+                kept = '(idata["fit"]["loadings"] > 0).any("doc").values'
+                k -= int((fit["loadings"] == 0).all("doc").sum())
+            options["fixed_factors"] = Code(f'idata["fit"]["factors"][:, {kept}]')
         if adjust or "groups" in fit:
             options["adjust_for"] = self._labels("group_test" if adjust else "fit", "groups")
         # Groups that still await their remedy are tested again.
@@ -95,7 +104,7 @@ class Tested:
         nanoseconds = documents.attrs["nonzeros"] * (50 + 4 * k) + (n_docs + n_terms) * k * (
             60 + 6 * k
         )
-        if k == self.k and json.loads(self.groups["fit"].attrs["record"]).get("assigned"):
+        if k == self.k and self._is_assigned:
             nanoseconds += n_docs * k * 6000  # each document's topics are chosen again
         if not family.variance_is_rate:
             nanoseconds = 1.5 * nanoseconds + 1e6

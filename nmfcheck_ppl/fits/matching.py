@@ -1,5 +1,6 @@
 """`match`: which known topics a new one resembles, alone or mixed."""
 
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,8 @@ def match(fit: Any, reference: Any) -> pd.DataFrame:
 
 def topic_columns(source: Any, name: str, *, only_free: bool = False) -> pd.DataFrame:
     """Terms x topics, from anything that holds topics."""
+    if isinstance(source, str | PathLike):
+        raise ValueError(f"{name} must be a table, not a path. Read it with read_counts(path).")
     if isinstance(source, Counts):  # as a catalogue is read: each topic is a document
         source = pd.DataFrame(source.matrix.toarray().T, source.terms, source.docs)
     if is_result(source):

@@ -221,8 +221,8 @@ def _findings(groups: Groups, alpha: float) -> list[str]:
     if groups.keys() >= {"exposures", "misfit"}:
         flagged = misfit_table(groups, "doc", alpha).dropna(subset="z")["flagged"]
         found.append(
-            f"The topics fail to explain {flagged.sum():,} of {len(flagged):,} documents; "
-            'nc.misfit(idata, by="doc") has each one\'s test.'
+            f"The topics fail to explain {flagged.sum():,} of {len(flagged):,} documents, not "
+            'counting those that are only a little off; nc.misfit(idata, by="doc") tests each.'
         )
         found += exposure_findings(groups["exposures"])
     if "predictive" in groups:

@@ -39,8 +39,10 @@ def groups_of(idata: InferenceData) -> dict[str, xr.Dataset]:
     """The top-level groups by name."""
     if isinstance(idata, xr.DataTree):
         return {name: node.to_dataset() for name, node in idata.children.items()}
-    if not hasattr(idata, "groups"):
-        raise ValueError(f"Expected an ArviZ InferenceData, got {type(idata).__name__}.")
+    if not callable(getattr(idata, "groups", None)):
+        raise ValueError(
+            f"Expected an ArviZ InferenceData, got {type(idata).__name__}. Make one with check()."
+        )
     return {name: idata[name] for name in idata.groups()}
 
 

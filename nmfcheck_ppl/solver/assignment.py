@@ -71,6 +71,8 @@ class Chooser(NamedTuple):
         n_rows, k = len(counts.indptr) - 1, self.catalogue.shape[1]
         found = Assignment(np.zeros((n_rows, k)), np.zeros((n_rows, k)), np.zeros(n_rows))
         self._by_rows(assign_rows, counts, *found)
+        # Where the catalogue explains next to nothing, no topic may be worth its penalty.
+        np.copyto(found.sparse, found.wide, where=~found.sparse.any(axis=1, keepdims=True))
         for amounts in found[:2]:
             np.abs(amounts, out=amounts)  # a dropped topic can be left at -0
             amounts *= counts.row_totals.reshape(-1, 1) / (
