@@ -71,7 +71,7 @@ def test_factors_keep_their_order_and_gaps_are_left_out(known):
 
 def test_dates_are_counted_in_years(known):
     by_date, by_year = (nc.topic_effects(known[None], name).iloc[1] for name in ("date", "year"))
-    np.testing.assert_allclose(list(by_date[:5]), list(by_year[:5]), rtol=1e-4)
+    np.testing.assert_allclose(by_date, by_year, rtol=1e-4)
 
 
 def test_an_effect_of_one_block_gets_no_interval(known):

@@ -16,7 +16,7 @@ from ...data.labels import show, show_some
 from ...results.inference_data import InferenceData, group
 from ...results.netcdf import metadata_of
 from ...runtime.arguments import proportion
-from .descriptions import MADE_BY, replication_table
+from .descriptions import MADE_BY
 from .sharpening import LEAST_BIAS, MOST_BIAS
 
 _ROUNDING = 1e-8
@@ -46,8 +46,7 @@ def topic_effects(idata: InferenceData, formula: str, *, alpha: float = 0.05) ->
     pandas.DataFrame
         Indexed by (topic, coefficient): the ``estimate``, from ``lower`` to ``upper``; its
         ``p_value``; and a ``q_value`` that allows for all the table's tests but the intercepts'.
-        An estimate of 0.02 is two percentage points of a document. ``note`` marks the topics that
-        do not replicate, as in `topics`.
+        An estimate of 0.02 is two percentage points of a document.
 
     Examples
     --------
@@ -66,8 +65,7 @@ def topic_effects(idata: InferenceData, formula: str, *, alpha: float = 0.05) ->
     is_tested = ~is_unknown & (table.index.get_level_values("coefficient") != "Intercept")
     q_values = np.full(len(table), np.nan)
     q_values[is_tested] = stats.false_discovery_control(table["p_value"][is_tested])
-    notes = replication_table(regression.found)["note"]
-    return table.assign(q_value=q_values, note=notes.reindex(table.index, level="topic"))
+    return table.assign(q_value=q_values)
 
 
 class Regression(NamedTuple):
