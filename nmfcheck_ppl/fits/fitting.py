@@ -53,7 +53,7 @@ def fit(
     fixed_factors: Any = None,
     adjust_for: Any = None,
     n_starts: int | None = None,
-    tol: float = 1e-3,
+    tol: float = 0.01,
     backend: Backend = "auto",
     seed: int | None = None,
     progress: bool = True,
@@ -127,7 +127,8 @@ def fit(
             start = data.frame.trim(_usable_start(init, counts, unit_fixed, family, groups))
             solution, n_starts = converge(estimator, data.batch, start, on_iteration=bar.update), 1
         else:
-            default = 1 if n_fixed == k else default_n_starts(data.batch, k, family)
+            can_cluster = not n_fixed and groups is None
+            default = 1 if n_fixed == k else default_n_starts(data.batch, k, family, can_cluster)
             n_starts = whole_number(default if n_starts is None else n_starts, "n_starts", 1)
             find = partial(search, estimator, data.batch)
             if groups is not None:

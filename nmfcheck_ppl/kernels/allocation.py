@@ -7,7 +7,7 @@ from scipy import sparse
 
 from .compile import kernel
 from .sampling import _split
-from .simd import WIDTH, differs, fill, gather, load, maximum, store
+from .simd import PART, WIDTH, aligned_zeros, differs, fill, gather, load, maximum, store
 
 MOST_TOKENS = 48  # a larger count is split by binomials, whose cost does not grow with it
 _FLOOR = 1e-18  # products stay clear of float32's slow subnormal range
@@ -56,14 +56,14 @@ def _allocate_tokens(
     by_doc: np.ndarray,
     by_term: np.ndarray,
 ) -> None:
-    """Eight tokens at a time, one in each lane, with no branch on the weights."""
+    """One token in each lane, with no branch on the weights."""
     n_terms, k = factors.shape
-    n_parts = -(-k // WIDTH)  # `gather` reads a term's topics in parts of eight
-    table = np.zeros((n_terms, n_parts * WIDTH), np.float32)
+    n_parts = -(-k // PART)
+    table = np.zeros((n_terms, n_parts * PART), np.float32)
     for term in range(n_terms):
         for topic in range(k):
             table[term, topic] = max(factors[term, topic], _FLOOR)
-    panel, rows = np.empty(n_parts * WIDTH * WIDTH, np.float32), np.empty(WIDTH, np.uint32)
+    panel = aligned_zeros(n_parts * PART * WIDTH, np.float32)
     weights = np.empty(k, np.float32)
     picks = np.empty(np.diff(starts).max() + WIDTH, np.float32)
     for doc in range(len(loadings)):
@@ -74,9 +74,7 @@ def _allocate_tokens(
             picks[i] = np.float32(np.int32(uniforms[np.uintp(first + i)] >> 8)) * np.float32(2**-24)
         for i in range(0, n_tokens, WIDTH):
             for part in range(n_parts):
-                for lane in range(WIDTH):
-                    rows[lane] = terms[np.uintp(first + i + lane)] * n_parts + part
-                gather(table, rows, 0, panel, part * WIDTH * WIDTH)
+                gather(table, terms, first + i, part * PART, panel, part * PART * WIDTH)
             total = fill(panel, 0.0)
             for topic in range(k):
                 total += load(panel, topic * WIDTH) * weights[topic]

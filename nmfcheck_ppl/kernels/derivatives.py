@@ -1,4 +1,4 @@
-"""The loss, gradient and Hessian of a band of eight rows, one row in each lane.
+"""The loss, gradient and Hessian of a band of rows, one row in each lane.
 
 The other side's entries are gathered into a small panel, so that every loop over it vectorises.
 """
@@ -10,8 +10,8 @@ import numpy as np
 from .cell_terms import GAMMA, GAUSSIAN, POISSON, cell, empty_cell
 from .compile import kernel
 from .packing import Bands
+from .simd import PART, differs, fill, gather, load, maximum, sqrt, store
 from .simd import WIDTH as W
-from .simd import differs, fill, gather, load, maximum, store
 
 CHUNK = 32  # entries of each row in the panel, which should fit the first-level cache
 
@@ -32,16 +32,16 @@ def visit_all(
     losses: np.ndarray,
 ) -> None:
     """Add every cell of a band, as if it were empty, to the linear term and to any `losses`."""
-    n_other = table.shape[1] - 1
+    n_other, padded = len(table) - 1, table.shape[1]
     for first in range(0, n_other, CHUNK):
         size = min(CHUNK, n_other - first)
         scratch[: size * W] = 0
         for a in range(0, k, 4):
-            topics = table[a // W].reshape(-1)[first * W + a % W :]
+            topics = table.reshape(-1)[first * padded + a :]
             c0, c1 = load(current, a * W), load(current, (a + 1) * W)
             c2, c3 = load(current, (a + 2) * W), load(current, (a + 3) * W)
             for at in range(0, size * W, W):
-                f0, f1, f2, f3 = _four_at(topics, at)
+                f0, f1, f2, f3 = _four_at(topics, at // W * padded)
                 store(scratch, at, load(scratch, at) + c0 * f0 + c1 * f1 + c2 * f2 + c3 * f3)
         chunk_loss = fill(scratch, 0)
         for j in range(size):
@@ -53,10 +53,10 @@ def visit_all(
                 chunk_loss += term * seen
             store(scratch, j * W, slope * seen)
         for a in range(0, k, 4):
-            topics = table[a // W].reshape(-1)[first * W + a % W :]
+            topics = table.reshape(-1)[first * padded + a :]
             s0, s1, s2, s3 = _zero_four(scratch)
             for at in range(0, size * W, W):
-                slope, (f0, f1, f2, f3) = load(scratch, at), _four_at(topics, at)
+                slope, (f0, f1, f2, f3) = load(scratch, at), _four_at(topics, at // W * padded)
                 s0, s1, s2, s3 = s0 + slope * f0, s1 + slope * f1, s2 + slope * f2, s3 + slope * f3
             _store_four((s0, s1, s2, s3), linear, a * W)
         store(scratch, 0, chunk_loss)
@@ -81,23 +81,24 @@ def visit_stored(
     scratch: np.ndarray,
     gradient: np.ndarray,
     hessian: np.ndarray,
+    root_length: int,
 ) -> float:
     """Add what a band's counts give to its gradient and Hessian, and return their loss.
 
     Each entry of the panel holds the other side's topics, then the cell's slope and its weight.
-    A cell's multiplier, if there are any, is at its lane's offset plus its column's.
+    A cell's multiplier, if there are any, is at its lane's offset plus its column's. With a
+    `root_length`, `hessian` gets the Hessian's root: each cell's topics times its weight's root.
     """
-    padded, (values, offsets, other_offsets) = len(table) * W, multipliers
+    padded, (values, offsets, other_offsets) = table.shape[1], multipliers
     tail = len(scratch) - CHUNK * W  # the multipliers' place
     stride = (padded + 2) * W
     length = (span[1] - span[0]) // W
     loss = 0.0
     for first in range(0, length, CHUNK):
         size, start = min(CHUNK, length - first), span[0] + first * W
-        for block in range(len(table)):
-            topics = table[block]
-            for j in range(size):
-                gather(topics, bands.indices, start + j * W, scratch, j * stride + block * W * W)
+        for j in range(size):
+            for a in range(0, k, PART):
+                gather(table, bands.indices, start + j * W, a, scratch, j * stride + a * W)
         for j in range(size * (kind != POISSON)):  # shapes wait where the weights will go
             for lane in range(W):
                 column = min(bands.indices[np.uintp(start + j * W + lane)], len(other_shapes) - 1)
@@ -123,7 +124,9 @@ def visit_stored(
             store(scratch, position, slope * multiplier)
             store(scratch, position + W, weight * multiplier * multiplier)
         _add_gradient(scratch, size * stride, stride, k, gradient)
-        if not em and kind != GAUSSIAN:
+        if root_length:
+            _keep_root(scratch, size, stride, k, hessian[first * W :], root_length)
+        elif not em and kind != GAUSSIAN:
             _add_hessian(scratch, size * stride, stride, k, hessian)
         loss += _sum_of_lanes(chunk_loss, scratch)
     return loss
@@ -184,6 +187,20 @@ def _add_hessian(panel: np.ndarray, end: int, stride: int, k: int, hessian: np.n
                 lower = _add_four(lower, weight * load(panel, at + a + W), panel, at + b)
             _store_four(upper, hessian, a * padded + b)
             _store_four(lower, hessian, (a + W) * padded + b)
+
+
+@kernel
+def _keep_root(
+    panel: np.ndarray, size: int, stride: int, k: int, root: np.ndarray, length: int
+) -> None:
+    for at in range(stride - W, size * stride, stride):
+        store(panel, at, sqrt(load(panel, at)))
+    for a in range(k):
+        for j in range(size):
+            scale = load(panel, (j + 1) * stride - W)
+            store(root, (a * length + j) * W, scale * load(panel, j * stride + a * W))
+        if size % 2:  # the root's length is even
+            store(root, (a * length + size) * W, fill(panel, 0))
 
 
 @kernel

@@ -5,6 +5,7 @@ import numpy as np
 from .compile import kernel
 from .derivatives import CHUNK, visit_all
 from .newton import Side, tabulate
+from .simd import PART, aligned_zeros
 from .simd import WIDTH as W
 
 
@@ -55,12 +56,12 @@ def visited_rows(
     first: int,
     stop: int,
 ) -> None:
-    """For the rows from `first` to `stop`, by visiting every cell, eight rows at a time."""
+    """For the rows from `first` to `stop`, by visiting every cell, a band at a time."""
     k, dtype = own.shape[2], own.dtype
-    padded = -(-k // W) * W
-    table = np.zeros((padded // W, other.shape[1] + 1, W), dtype)
-    current, linear = np.zeros(padded * W, dtype), np.zeros(padded * W, dtype)
-    shapes, folds, scratch = np.ones(W, dtype), np.zeros(W, dtype), np.zeros(CHUNK * W, dtype)
+    padded = -(-k // PART) * PART
+    table = np.zeros((other.shape[1] + 1, padded), dtype)
+    current, linear = aligned_zeros(2 * padded * W, dtype).reshape(2, -1)
+    shapes, folds, scratch = np.ones(W, dtype), np.zeros(W, dtype), aligned_zeros(CHUNK * W, dtype)
     for i in range(len(own)):
         tabulate(other[i], table)
         for start in range(first, stop, W):

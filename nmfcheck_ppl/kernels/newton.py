@@ -1,4 +1,4 @@
-"""The Numba pass: one Newton step for every row of sparse counts, eight rows at a time.
+"""The Numba pass: one Newton step for every row of sparse counts, a band of rows at a time.
 
 For a band of rows it forms each row's gradient and full k x k Hessian (derivatives.py), and solves
 the non-negative quadratic (steps.py). Scratch arrays are flat, with the lane as their last index.
@@ -12,11 +12,13 @@ from .cell_terms import GAUSSIAN, is_linear
 from .compile import kernel
 from .derivatives import CHUNK, visit_stored
 from .packing import Bands
+from .simd import PART, aligned_zeros
 from .simd import WIDTH as W
 from .steps import em_step, newton_step
 
 FLOOR = {4: 1e-12, 8: 1e-40}  # the smallest entry, by bytes of precision: products stay normal
 RATE_FLOOR = {4: 1e-14, 8: 1e-60}
+_ROOT_ENTRIES = 24_000  # in a lane: a larger root would not stay in the cache
 
 
 class Side(NamedTuple):
@@ -72,14 +74,16 @@ def update_rows(
     """
     n_rows, k = own.shape[1:]
     n_other, n_bands, dtype = other.shape[1], bands.rows.shape[1] // W, own.dtype
-    padded = -(-k // W) * W
+    padded = -(-k // PART) * PART
     n_folds = max(own_side.folds.max(), other_side.folds.max()) + 1
-    table = np.zeros((padded // W, n_other + 1, W), dtype)
+    table = aligned_zeros(padded * (n_other + 1), dtype).reshape(-1, padded)
     moments = np.zeros((n_folds, k, k))
-    current, gradient = np.zeros(padded * W, dtype), np.zeros(padded * W, dtype)
-    linear, trial = np.zeros(padded * W, dtype), np.zeros(2 * padded * W, dtype)
-    hessian = np.zeros(padded * padded * W, dtype)
-    scratch = np.ones(CHUNK * (padded + 3) * W, dtype)
+    current, gradient, linear, trial = aligned_zeros(4 * padded * W, dtype).reshape(4, -1)
+    longest_root = 0 if em or kind == GAUSSIAN else _longest_root(k)
+    hessian = aligned_zeros(max(padded, longest_root + 1) * padded * W, dtype)
+    work = aligned_zeros((4 * padded + longest_root + 1) * W, dtype)
+    scratch = aligned_zeros(CHUNK * (padded + 3) * W, dtype)
+    scratch[:] = 1
     shapes, pseudo, offsets = np.ones(W, dtype), np.zeros(W, dtype), np.zeros(W, np.int64)
     for i in range(len(members)):
         tabulate(other[i], table)
@@ -88,8 +92,11 @@ def update_rows(
         member, lookup = members[i], (multipliers.values[i], offsets, multipliers.other_offsets)
         for band in range(part, n_bands, n_parts):
             rows = bands.rows[member, band * W : (band + 1) * W]
+            span = bands.starts[member * n_bands + band], bands.starts[member * n_bands + band + 1]
+            length = (span[1] - span[0]) // W
+            root_length = length + length % 2 if length <= longest_root else 0
             gradient[:] = 0
-            hessian[: k * padded * W] = 0
+            hessian[: 0 if em or root_length else k * padded * W] = 0
             loss = 0.0
             for lane in range(W):
                 row = min(rows[lane], n_rows - 1)
@@ -108,17 +115,16 @@ def update_rows(
                     linear[a * W + lane] = slope + row_rate + pull.topic_rates[i, a]
                 if rows[lane] < n_rows:
                     loss += closed_form / 2
-            span = bands.starts[member * n_bands + band], bands.starts[member * n_bands + band + 1]
             losses[i, band] = loss + visit_stored(
                 bands, span, table, other_side.shapes[i], shapes, lookup, current, k, kind, em,
-                with_loss, floors[1], scratch, gradient, hessian,
+                with_loss, floors[1], scratch, gradient, hessian, root_length,
             )  # fmt: skip
             if em:
                 em_step(current, gradient, linear, pseudo, k, first_free, floors[0], trial)
             else:
                 newton_step(
-                    current, gradient, linear, hessian, pseudo, k, first_free, floors[0],
-                    step_sizes[i], is_linear(kind), trial,
+                    current, gradient, linear, hessian, root_length, pseudo, k, first_free,
+                    floors[0], step_sizes[i], is_linear(kind), work, trial,
                 )  # fmt: skip
             for lane in range(W):
                 if rows[lane] < n_rows:
@@ -127,11 +133,20 @@ def update_rows(
 
 
 @kernel
+def _longest_root(k: int) -> int:
+    """Rows of up to this many counts are solved through the Hessian's root, and never form it.
+
+    The root costs about 24 k a count. The Hessian costs k^2 a count, and 16 k^2 for its sweeps.
+    """
+    return min(16 * k // max(24 - k, 1) if k < 24 else _ROOT_ENTRIES, _ROOT_ENTRIES // k)
+
+
+@kernel
 def tabulate(other: np.ndarray, table: np.ndarray) -> None:
-    """Copy `other` in parts of eight topics, for gathering."""
+    """Copy `other` to a table that is padded with zeros, for gathering."""
     for row in range(len(other)):
         for a in range(other.shape[1]):
-            table[a // W, row, a % W] = other[row, a]
+            table[row, a] = other[row, a]
 
 
 @kernel

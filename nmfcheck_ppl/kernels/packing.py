@@ -1,4 +1,4 @@
-"""Lay a stack's rows, or its columns, side by side in bands of eight for the SIMD pass."""
+"""Lay a stack's rows, or its columns, side by side in bands for the SIMD pass."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from .simd import WIDTH
 class Bands(NamedTuple):
     """Sliced ELLPACK. Rows of like length share a band, so little of it is padding.
 
-    Entry j of lane i of band b is at `starts[b] + 8 j + i`. Padding has the value 0, and its
+    Entry j of lane i of band b is at `starts[b] + WIDTH j + i`. Padding has the value 0, and its
     index is one past the last column; a spare lane's row is one past the last row.
     """
 

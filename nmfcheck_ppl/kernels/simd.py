@@ -1,20 +1,27 @@
-"""A Numba type for eight floats that one SIMD instruction handles together.
+"""A Numba type for the floats that one SIMD instruction handles together.
 
 LLVM does not vectorise across the rows of a sparse matrix by itself. With this type a kernel
 reads like scalar code, with one row in each lane, and LLVM lowers it to whatever the CPU has.
 Positions index flat arrays and are not checked.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+import numpy as np
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-WIDTH = 8
+from .compile import kernel
+
+# Wider lanes than the CPU has would spill out of its registers.
+WIDTH = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+PART = 8  # the topics that `gather` reads at once
+_LINE = 64  # bytes
 
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument, unknown to mypy
 
@@ -32,8 +39,16 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
 
 
+@kernel
+def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
+    """It starts on a cache line, so that no lanes lie across two."""
+    room = np.zeros(size + _LINE, dtype)
+    first = -np.intp(room.ctypes.data) % _LINE // room.itemsize
+    return room[first : first + size]
+
+
 def _shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
-    return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), WIDTH)(picks))
+    return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), len(picks))(picks))
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, source: Any, lanes: Lanes) -> Any:
@@ -45,15 +60,17 @@ def _as_lanes(context: Any, builder: Any, value: Any, source: Any, lanes: Lanes)
     return _shuffle(builder, first, empty, [0] * WIDTH)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
+def _address(
+    context: Any, builder: Any, array_type: Any, array: Any, position: Any, width: int = WIDTH
+) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    vector = ir.VectorType(context.get_value_type(array_type.dtype), WIDTH)
+    vector = ir.VectorType(context.get_value_type(array_type.dtype), width)
     return builder.bitcast(builder.gep(data, [position]), vector.as_pointer())
 
 
 @intrinsic
 def load(_: Any, array: Any, position: Any) -> Any:
-    """Read array[position : position + 8]."""
+    """Read array[position : position + WIDTH]."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, array, *args), align=4)
@@ -63,7 +80,7 @@ def load(_: Any, array: Any, position: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, position: Any, value: Any) -> Any:
-    """Write array[position : position + 8]."""
+    """Write array[position : position + WIDTH]."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
@@ -90,27 +107,37 @@ _TRANSPOSE = (
 )
 
 
+def _for_each_block(picks: list[int]) -> list[int]:
+    """The same shuffle within every eight lanes."""
+    return [first + i % PART + i // PART * WIDTH for first in range(0, WIDTH, PART) for i in picks]
+
+
 @intrinsic
-def gather(_: Any, table: Any, rows: Any, at: Any, out: Any, position: Any) -> Any:
-    """For a, lane < 8: out[position + 8 a + lane] = table[rows[at + lane], a]."""
+def gather(_: Any, table: Any, rows: Any, at: Any, first: Any, out: Any, position: Any) -> Any:
+    """For a < PART: out[position + WIDTH a + lane] = table[rows[at + lane], first + a]."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         index = args[2].type
         row_data = context.make_array(rows)(context, builder, args[1]).data
-        block = []
+        shape = context.make_array(table)(context, builder, args[0]).shape
+        n_columns, block = builder.extract_value(shape, 1), []
         for lane in range(WIDTH):
             row = builder.load(builder.gep(row_data, [builder.add(args[2], index(lane))]))
-            start = builder.mul(builder.zext(row, index), index(WIDTH))
-            block.append(builder.load(_address(context, builder, table, args[0], start), align=4))
+            start = builder.add(builder.mul(builder.zext(row, index), n_columns), args[3])
+            address = _address(context, builder, table, args[0], start, PART)
+            block.append(builder.load(address, align=4))
+        if WIDTH > PART:
+            halves = zip(block[:PART], block[PART:], strict=True)
+            block = [_shuffle(builder, *pair, list(range(WIDTH))) for pair in halves]
         for gap, low, high in _TRANSPOSE:
-            for i in (i for i in range(WIDTH) if not i & gap):
-                pair = block[i], block[i + gap]
-                block[i], block[i + gap] = (_shuffle(builder, *pair, m) for m in (low, high))
+            for i in (i for i in range(PART) if not i & gap):
+                pair, picks = (block[i], block[i + gap]), map(_for_each_block, (low, high))
+                block[i], block[i + gap] = (_shuffle(builder, *pair, each) for each in picks)
         for a, vector in enumerate(block):
-            start = builder.add(args[4], index(a * WIDTH))
-            builder.store(vector, _address(context, builder, out, args[3], start), align=4)
+            start = builder.add(args[5], index(a * WIDTH))
+            builder.store(vector, _address(context, builder, out, args[4], start), align=4)
 
-    return types.void(table, rows, types.intp, out, types.intp), build
+    return types.void(table, rows, types.intp, types.intp, out, types.intp), build
 
 
 def _binary(emit: Callable[[Any, Any, Any], Any], *functions: Any) -> Any:
@@ -161,6 +188,22 @@ def exponent(_: Any, value: Any) -> Any:
         return builder.sitofp(builder.sub(field, integers([bias] * WIDTH)), args[0].type)
 
     return value(value), build
+
+
+@intrinsic
+def _bits(_: Any, value: Any) -> Any:
+    """The bits of each float, read as a whole number."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sitofp(builder.bitcast(args[0], _float_layout(value)[0]), args[0].type)
+
+    return value(value), build
+
+
+@extending.register_jitable(forceinline=True)
+def rough_log(value: Any) -> Any:
+    """The logarithm of float32 lanes, up to 0.06 too low: linear between the powers of two."""
+    return _bits(value) * (math.log(2) / 2**23) - 127 * math.log(2)
 
 
 @intrinsic

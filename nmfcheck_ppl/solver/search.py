@@ -1,4 +1,4 @@
-"""Look for the best optimum by racing several random starts.
+"""Look for the best optimum by racing several starts.
 
 The bootstrap's replicates start from the parameters that made them. If the data's own fit sat in
 a poorer optimum, the test would blame the model for it.
@@ -16,24 +16,28 @@ from ..families.poisson import Poisson
 from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import needs_near_start, visits_zeros
 from ..parameters.estimates import Estimates, Folds
+from ..runtime.threads import thread_map
 from .adjustments import adjustment_cost, with_adjustments
 from .estimator import Estimator, Solution
+from .starts import clustered_start, random_start, shaken
 
 _TRIAL_TOL = 0.03
-_HEAT_ITERATIONS, _FINAL_ITERATIONS = 20, 200
+_FIRST_HEAT, _STAGE_ITERATIONS, _SHAKE_ITERATIONS = 10, 20, 200
 _MAX_PARAMETERS = 4_000_000  # in one batch of starts
 _CHEAP, _MAX_SHAKES = 50_000, 3  # nonzeros x topics
+_WORTH_THREADS = 20_000  # nonzeros x topics
 _DISPERSION_STEPS, _MOST_ROUNDS = 8, 60
 _ROUGH_STEPS = 2
 _SETTLED = 0.01  # the dispersions' mean relative change
 
 
-def default_n_starts(counts: CountBatch, k: int, family: Family) -> int:
+def default_n_starts(counts: CountBatch, k: int, family: Family, can_cluster: bool) -> int:
     """More starts where they are cheap. The real-valued families' tests hardly need them."""
     if family.support != "counts":
         return 2
     empty_cells = np.prod(counts.shape) * visits_zeros(family.cell_terms)
-    return int(np.clip(2e7 / ((len(counts.values) + empty_cells / 5) * k + 1), 6, 16))
+    work = (len(counts.values) + empty_cells / 5) * k + 1
+    return int(np.clip(4e5 / work, 4, 16) if can_cluster else np.clip(2e7 / work, 6, 16))
 
 
 def search(
@@ -49,18 +53,32 @@ def search(
     shake: bool = True,
     on_iteration: Callable[[], Any] = lambda: None,
 ) -> Solution:
-    """All starts run a short heat, the best third run on, and the winner converges.
+    """Each heat is twice as long as the last, and drops the worse half. The winner converges.
 
-    The heat is run with the adjustments of `adjusted_as`, and those who run on estimate their own.
+    The heats are run with the adjustments of `adjusted_as`. The best third then estimate their own.
     """
     trial = replace(estimator, tol=max(estimator.tol, _TRIAL_TOL))
     options: dict[str, Any] = {"folds": folds, "on_iteration": on_iteration}
     batch = max(1, _MAX_PARAMETERS // (sum(counts.shape[1:]) * k))
+    is_adjusted = adjusted_as is not None and adjusted_as.is_adjusted
+    # Clusters would follow the fixed topics, the groups or the hidden cells, which need no topic.
+    can_cluster = estimator.family.support == "counts" and k > 1
+    can_cluster &= not (fixed.size or is_adjusted or folds is not None)
+    # Deep counts mix their topics, and there a random start is as likely to win.
+    clustered = [can_cluster and (counts.is_sparse or not i % 2) for i in range(n_starts)]
+
+    def best(runs: list[Solution], n: int) -> list[Solution]:
+        return sorted(runs, key=lambda run: run.objective[0])[:n]
+
+    def heat(starts: Estimates, em_steps: int, iterations: int) -> list[Solution]:
+        runs = trial.descend(counts, starts, em_steps=em_steps, max_iterations=iterations, **options)
+        return [runs.run(i) for i in range(len(starts.loadings))]
+
     leaders: list[Solution] = []
     dispersions = None
     for first in range(0, n_starts, batch):
-        n_runs = min(batch, n_starts - first)
-        starts = Estimates.join([_random_start(counts, k, fixed, rng) for _ in range(n_runs)])
+        kinds = clustered[first : first + batch]
+        starts = _first_starts(counts, k, fixed, kinds, rng)
         if adjusted_as is not None:
             starts = starts.adjusted(adjusted_as.adjustments[0], adjusted_as.groups[0])
         if needs_near_start(estimator.family.cell_terms):
@@ -74,30 +92,32 @@ def search(
             dispersions = dispersions or settle_dispersions(
                 trial, counts, starts.take([0]), folds, _ROUGH_STEPS
             )
-            starts = Estimates(*starts[:2], *dispersions.take([0] * n_runs)[2:])
-        heat = trial.descend(counts, starts, em_steps=4, max_iterations=_HEAT_ITERATIONS, **options)
-        leaders += [heat.run(i) for i in range(n_runs)]
-        leaders = sorted(leaders, key=lambda run: run.objective[0])[: -(-n_starts // 3)]
+            starts = Estimates(*starts[:2], *dispersions.take([0] * len(kinds))[2:])
+        runs = heat(starts, 1 if all(kinds) else 4, _FIRST_HEAT)
+        leaders = best(leaders + runs, -(-n_starts // 2))
 
-    def run_on(run: Solution) -> Solution:
-        return run.then(
-            trial.descend(
-                counts, run.estimates, em_steps=0, max_iterations=_FINAL_ITERATIONS, **options
-            )
-        )
-
-    if starts.is_adjusted and folds is None and len(leaders) > 1:
+    n_finalists = -(-n_starts // 3) if is_adjusted and folds is None else 1
+    iterations = _FIRST_HEAT
+    while len(leaders) > n_finalists:
+        iterations *= 2
+        moving = [run for run in leaders if not run.converged[0]]
+        leaders = [run for run in leaders if run.converged[0]]
+        for first in range(0, len(moving), batch):
+            runs = moving[first : first + batch]
+            starts = Estimates.join([run.estimates for run in runs])
+            leaders += map(Solution.then, runs, heat(starts, 0, iterations))
+        leaders = best(leaders, max(-(-len(leaders) // 2), n_finalists))
+    winner = leaders[0]
+    if len(leaders) > 1:
         rivals = (run.then(converge(trial, counts, run.estimates, **options)) for run in leaders)
         winner = max(rivals, key=partial(_evidence, estimator.family, counts))
-    else:
-        winner = min(map(run_on, leaders), key=lambda run: run.objective[0])
     is_cheap = len(counts.values) * k < _CHEAP and estimator.family.variance_is_rate
     is_sparse = len(counts.values) < 0.9 * counts.shape[1] * counts.shape[2]
     for _ in range(_MAX_SHAKES if shake and is_cheap and is_sparse and n_starts > 1 else 0):
         # Sparse counts have many near-equal optima, which differ in where a few rare terms go.
-        starts = _shaken(winner.estimates, 2 * n_starts, estimator.n_fixed, rng)
-        heat = estimator.descend(counts, starts, max_iterations=_FINAL_ITERATIONS, **options)
-        rival = heat.run(int(heat.objective.argmin()))
+        starts = shaken(winner.estimates, 2 * n_starts, estimator.n_fixed, rng)
+        shakes = estimator.descend(counts, starts, max_iterations=_SHAKE_ITERATIONS, **options)
+        rival = shakes.run(int(shakes.objective.argmin()))
         gain = winner.objective[0] - rival.objective[0]
         if gain > 0:
             winner = winner.then(rival._replace(traces=[rival.traces[0][[0, -1]]]))
@@ -152,7 +172,7 @@ def converge(
         estimates = stages[-1].estimates
     for i in range(_MOST_ROUNDS * estimator.family.rates_depend_on_dispersion):
         estimates = estimator.with_dispersions(counts, estimates, folds)
-        most = _HEAT_ITERATIONS * (1 + i)
+        most = _STAGE_ITERATIONS * (1 + i)
         stages.append(
             estimator.descend(counts, estimates, folds=folds, max_iterations=most, **options)
         )
@@ -183,21 +203,12 @@ def settle_dispersions(
     return estimates
 
 
-def _random_start(
-    counts: CountBatch, k: int, fixed: np.ndarray, rng: np.random.Generator
+def _first_starts(
+    counts: CountBatch, k: int, fixed: np.ndarray, clustered: list[bool], rng: np.random.Generator
 ) -> Estimates:
-    """Noise around the rates of independence."""
-    rows, columns = np.abs(counts.row_totals[0]), np.abs(counts.column_totals[0])
-    loadings = rng.standard_exponential((len(rows), k)) * rows[:, None] / k
-    factors = rng.standard_exponential((len(columns), k)) * columns[:, None] / columns.sum()
-    factors[:, : fixed.shape[1]] = fixed
-    return Estimates.of(loadings[None], factors[None])
+    def one(job: tuple[bool, np.random.Generator]) -> Estimates:
+        is_clustered, own = job
+        return clustered_start(counts, k, own) if is_clustered else random_start(counts, k, fixed, own)
 
-
-def _shaken(estimates: Estimates, n: int, n_fixed: int, rng: np.random.Generator) -> Estimates:
-    """Copies in which every free entry gains noise the size of its row's mean."""
-    copies = estimates.take([0] * n)
-    for values in (copies.loadings, copies.factors[:, :, n_fixed:]):
-        if values.size:
-            values += values.mean(axis=2, keepdims=True) * rng.standard_exponential(values.shape)
-    return copies
+    each = thread_map if len(counts.values) * k > _WORTH_THREADS else map
+    return Estimates.join(list(each(one, zip(clustered, rng.spawn(len(clustered)), strict=True))))
