@@ -25,6 +25,7 @@ from .distinctive import Profiles, cosines, matching, term_variances
 from .fit import Fit
 from .fitting import (
     AUTO,
+    REFIT_TOL,
     Backend,
     best_family,
     choose_backend,
@@ -35,7 +36,6 @@ from .fitting import (
 from .foreign import to_simplex
 from .prediction import FactorPrediction
 
-REFIT_TOL = 0.01  # a stricter one leaves the statistics unmoved (docs/method.md)
 _SHORT = 100  # counts in a document
 _CLEARLY_BETTER = 0.5  # null standard deviations of the KL
 

@@ -38,7 +38,9 @@ MAX_VISITED_CELLS = 20_000_000_000  # for the families that must visit every zer
 MAX_GROUPS = 1000
 MAX_TOTAL = 2**53
 _DENSE_FROM, _WORTH_A_DEVICE = 0.1, 1_000
+REFIT_TOL = 0.01  # a stricter one leaves the statistics unmoved (docs/method.md)
 _ROUGH_TOL = 0.03
+_CHEAP_TO_POLISH = 20_000  # nonzeros
 Backend = Literal["auto", "numba", "jax"]
 BACKENDS = get_args(Backend)
 
@@ -53,7 +55,7 @@ def fit(
     fixed_factors: Any = None,
     adjust_for: Any = None,
     n_starts: int | None = None,
-    tol: float = 0.01,
+    tol: float | None = None,
     backend: Backend = "auto",
     seed: int | None = None,
     progress: bool = True,
@@ -80,11 +82,12 @@ def fit(
     adjust_for : metadata column or labels, optional
         Batches or other groups, each of which gets a multiplier for each term, shrunk towards 1.
     n_starts : int, optional
-        Random starts to race. The default is 16 on small matrices, falling to 6 on large ones;
-        for a real-valued family it is 2.
-    tol : float
+        Starts to race. The default is 16 on small matrices, falling to 4 on large ones; for a
+        real-valued family it is 2.
+    tol : float, optional
         Stop once the last quarter of the iterations has gained less than this many null standard
-        deviations of the KL, which is about sqrt(nonzeros / 2).
+        deviations of the KL, which is about sqrt(nonzeros / 2). The default is 0.01, or 0.001 up
+        to 20,000 nonzeros.
     backend : {"auto", "numba", "jax"}
         The pass over the counts. "auto" takes JAX for dense counts on an accelerator.
     seed : int, optional
@@ -119,6 +122,8 @@ def fit(
     data = Trimmed.of(counts, unit_fixed)
     if n_fixed == k:
         check_explained(data, unit_fixed)
+    if tol is None:
+        tol = REFIT_TOL if len(data.batch.values) > _CHEAP_TO_POLISH else REFIT_TOL / 10
     estimator = Estimator(
         family, prior, n_fixed, proportion(tol, "tol"), choose_backend(backend, data)
     )

@@ -16,7 +16,6 @@ from ..parameters.estimates import Estimates
 from ..parameters.priors import Prior
 from ..parameters.trimmed import Trimmed
 from ..solver.estimator import Estimator
-from ..solver.search import settle_dispersions
 from .alignment import locate, warn_if_by_position
 
 _TOL = 1e-8  # the rows' problems are convex, so a tight optimum is cheap
@@ -66,7 +65,7 @@ def project_rows(
     # A dispersion carries over from the training documents, unless each document has its own.
     solution = estimator.descend(data.batch, start)
     for _ in range(_ROUNDS * (family.dispersion_by == "doc")):
-        start = settle_dispersions(estimator, data.batch, solution.estimates)
+        start = estimator.settled(data.batch, solution.estimates)
         solution = solution.then(estimator.descend(data.batch, start))
     return data.frame.restore_estimates(solution.estimates), {
         "n_fixed": k,

@@ -26,7 +26,6 @@ from ..results.netcdf import attributes
 from ..runtime.checkpoint import Checkpoint, fingerprint
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import stream
-from ..solver.search import settle_dispersions
 from ..statistics.dispersion import DISPERSION
 from ..statistics.shape import LOWER_TAIL
 from ..statistics.statistic import Statistic
@@ -101,7 +100,7 @@ class UserModel(Model):
         labels = counts.docs, counts.terms, pd.RangeIndex(estimates.loadings.shape[2])
         topics = FittedTopics.of(counts, Fit.from_estimates(estimates, labels, family))
         if self.verdict_statistic.tests_shape:  # a mode leaves out the noise that the rates took in
-            settled = settle_dispersions(topics.estimator(), topics.data.batch, topics.estimates)
+            settled = topics.estimator().settled(topics.data.batch, topics.estimates)
             estimates = topics.data.frame.restore_estimates(settled)
         return replace(topics, fit=Fit.from_estimates(estimates, labels, family, converged=True))
 

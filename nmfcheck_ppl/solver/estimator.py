@@ -25,7 +25,8 @@ from .sparse_pass import SparsePass
 
 _MOST_ITERATIONS = 2000
 _FIRST_ITERATIONS = 3  # of a refit, before its dispersions and adjustments are estimated
-_ADJUSTING_ROUNDS = 100
+_ADJUSTING_ROUNDS, _DISPERSION_STEPS = 100, 8
+_SETTLED = 0.01  # the dispersions' mean relative change
 _CREEP = 0.3  # of the tolerance, since what is left to gain is only a guess
 _FLOAT32_NOISE = 4e-7  # the objective's rounding error, over the root of the counts' sum of squares
 
@@ -135,6 +136,21 @@ class Estimator:
             return estimates
         freedom = freedom_of(estimates, self.n_fixed, self.prior)
         return self.family.estimate_dispersions(counts, estimates, freedom, folds)
+
+    def settled(
+        self,
+        counts: CountBatch,
+        estimates: Estimates,
+        folds: Folds | None = None,
+        most_steps: int = _DISPERSION_STEPS,
+    ) -> Estimates:
+        """Iterate the dispersions to their estimate at the given rates."""
+        for _ in range(most_steps):
+            before, estimates = estimates, self.with_dispersions(counts, estimates, folds)
+            pairs = zip(before[2:4], estimates[2:4], strict=True)
+            if sum(np.abs(np.log(new / old)).mean() for old, new in pairs) < _SETTLED:
+                break
+        return estimates
 
     def descend(
         self,

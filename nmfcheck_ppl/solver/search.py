@@ -14,21 +14,17 @@ import numpy as np
 from ..families.family import Family
 from ..families.poisson import Poisson
 from ..kernels.batch import CountBatch
-from ..kernels.cell_terms import needs_near_start, visits_zeros
+from ..kernels.cell_terms import visits_zeros
 from ..parameters.estimates import Estimates, Folds
-from ..runtime.threads import thread_map
 from .adjustments import adjustment_cost, with_adjustments
 from .estimator import Estimator, Solution
-from .starts import clustered_start, random_start, shaken
+from .race import Race
+from .starts import random_start, shaken
 
 _TRIAL_TOL = 0.03
-_FIRST_HEAT, _STAGE_ITERATIONS, _SHAKE_ITERATIONS = 10, 20, 200
-_MAX_PARAMETERS = 4_000_000  # in one batch of starts
+_STAGE_ITERATIONS, _SHAKE_ITERATIONS = 20, 200
 _CHEAP, _MAX_SHAKES = 50_000, 3  # nonzeros x topics
-_WORTH_THREADS = 20_000  # nonzeros x topics
-_DISPERSION_STEPS, _MOST_ROUNDS = 8, 60
-_ROUGH_STEPS = 2
-_SETTLED = 0.01  # the dispersions' mean relative change
+_MOST_ROUNDS = 60
 
 
 def default_n_starts(counts: CountBatch, k: int, family: Family, can_cluster: bool) -> int:
@@ -53,64 +49,31 @@ def search(
     shake: bool = True,
     on_iteration: Callable[[], Any] = lambda: None,
 ) -> Solution:
-    """Each heat is twice as long as the last, and drops the worse half. The winner converges.
+    """Random and clustered starts race apart, since they improve at different speeds.
 
     The heats are run with the adjustments of `adjusted_as`. The best third then estimate their own.
     """
     trial = replace(estimator, tol=max(estimator.tol, _TRIAL_TOL))
     options: dict[str, Any] = {"folds": folds, "on_iteration": on_iteration}
-    batch = max(1, _MAX_PARAMETERS // (sum(counts.shape[1:]) * k))
-    is_adjusted = adjusted_as is not None and adjusted_as.is_adjusted
-    # Clusters would follow the fixed topics, the groups or the hidden cells, which need no topic.
-    can_cluster = estimator.family.support == "counts" and k > 1
-    can_cluster &= not (fixed.size or is_adjusted or folds is not None)
-    # Deep counts mix their topics, and there a random start is as likely to win.
-    clustered = [can_cluster and (counts.is_sparse or not i % 2) for i in range(n_starts)]
-
-    def best(runs: list[Solution], n: int) -> list[Solution]:
-        return sorted(runs, key=lambda run: run.objective[0])[:n]
-
-    def heat(starts: Estimates, em_steps: int, iterations: int) -> list[Solution]:
-        runs = trial.descend(counts, starts, em_steps=em_steps, max_iterations=iterations, **options)
-        return [runs.run(i) for i in range(len(starts.loadings))]
-
-    leaders: list[Solution] = []
-    dispersions = None
-    for first in range(0, n_starts, batch):
-        kinds = clustered[first : first + batch]
-        starts = _first_starts(counts, k, fixed, kinds, rng)
-        if adjusted_as is not None:
-            starts = starts.adjusted(adjusted_as.adjustments[0], adjusted_as.groups[0])
-        if needs_near_start(estimator.family.cell_terms):
-            # Newton steps need a start near the data, and only the Poisson loss has cheap EM.
-            rough = replace(trial, family=Poisson())
-            starts = rough.descend(
-                counts, starts, em_steps=6, max_iterations=2, **options
-            ).estimates
-        if estimator.family.rates_depend_on_dispersion:
-            # Objectives compare only at one dispersion.
-            dispersions = dispersions or settle_dispersions(
-                trial, counts, starts.take([0]), folds, _ROUGH_STEPS
+    race = Race(trial, counts, k, folds, on_iteration)
+    scatter = partial(random_start, counts, k, fixed)
+    if adjusted_as is not None and adjusted_as.is_adjusted:
+        groups = adjusted_as.adjustments[0], adjusted_as.groups[0]
+        n_finalists = -(-n_starts // 3) if folds is None else 1
+        leaders = race.among(
+            lambda own: scatter(own).adjusted(*groups), rng.spawn(n_starts), n_finalists
+        )
+        winner = leaders[0]
+        if len(leaders) > 1:
+            rivals = (
+                run.then(converge(trial, counts, run.estimates, **options)) for run in leaders
             )
-            starts = Estimates(*starts[:2], *dispersions.take([0] * len(kinds))[2:])
-        runs = heat(starts, 1 if all(kinds) else 4, _FIRST_HEAT)
-        leaders = best(leaders + runs, -(-n_starts // 2))
-
-    n_finalists = -(-n_starts // 3) if is_adjusted and folds is None else 1
-    iterations = _FIRST_HEAT
-    while len(leaders) > n_finalists:
-        iterations *= 2
-        moving = [run for run in leaders if not run.converged[0]]
-        leaders = [run for run in leaders if run.converged[0]]
-        for first in range(0, len(moving), batch):
-            runs = moving[first : first + batch]
-            starts = Estimates.join([run.estimates for run in runs])
-            leaders += map(Solution.then, runs, heat(starts, 0, iterations))
-        leaders = best(leaders, max(-(-len(leaders) // 2), n_finalists))
-    winner = leaders[0]
-    if len(leaders) > 1:
-        rivals = (run.then(converge(trial, counts, run.estimates, **options)) for run in leaders)
-        winner = max(rivals, key=partial(_evidence, estimator.family, counts))
+            winner = max(rivals, key=partial(_evidence, estimator.family, counts))
+    elif estimator.family.support != "counts" or k == 1 or fixed.size or folds is not None:
+        # Clusters would follow the fixed topics or the hidden cells, which need no free topic.
+        (winner,) = race.among(scatter, rng.spawn(n_starts))
+    else:
+        winner = race.of_both_kinds(scatter, rng.spawn(n_starts))
     is_cheap = len(counts.values) * k < _CHEAP and estimator.family.variance_is_rate
     is_sparse = len(counts.values) < 0.9 * counts.shape[1] * counts.shape[2]
     for _ in range(_MAX_SHAKES if shake and is_cheap and is_sparse and n_starts > 1 else 0):
@@ -182,33 +145,4 @@ def converge(
     solution = reduce(
         Solution.then, [*stages, estimator.descend(counts, estimates, folds=folds, **options)]
     )
-    return solution._replace(
-        estimates=settle_dispersions(estimator, counts, solution.estimates, folds)
-    )
-
-
-def settle_dispersions(
-    estimator: Estimator,
-    counts: CountBatch,
-    estimates: Estimates,
-    folds: Folds | None = None,
-    most_steps: int = _DISPERSION_STEPS,
-) -> Estimates:
-    """Iterate the dispersions to their estimate at the given rates."""
-    for _ in range(most_steps):
-        before, estimates = estimates, estimator.with_dispersions(counts, estimates, folds)
-        pairs = zip(before[2:4], estimates[2:4], strict=True)
-        if sum(np.abs(np.log(new / old)).mean() for old, new in pairs) < _SETTLED:
-            break
-    return estimates
-
-
-def _first_starts(
-    counts: CountBatch, k: int, fixed: np.ndarray, clustered: list[bool], rng: np.random.Generator
-) -> Estimates:
-    def one(job: tuple[bool, np.random.Generator]) -> Estimates:
-        is_clustered, own = job
-        return clustered_start(counts, k, own) if is_clustered else random_start(counts, k, fixed, own)
-
-    each = thread_map if len(counts.values) * k > _WORTH_THREADS else map
-    return Estimates.join(list(each(one, zip(clustered, rng.spawn(len(clustered)), strict=True))))
+    return solution._replace(estimates=estimator.settled(counts, solution.estimates, folds))

@@ -36,7 +36,9 @@ def clustered_start(counts: CountBatch, k: int, rng: np.random.Generator) -> Est
         spread = sweep(arrays, lengths, k, sharpness / max(spread, 1e-6), clusters)
     shares, tokens = (array.reshape(-1, padded)[:, :k] for array in clusters[:2])
     rest = (1 - _OWN_SHARE) / k
-    loadings = (_OWN_SHARE * shares + rest * rng.standard_exponential(shares.shape)) * lengths[:, None]
+    loadings = (_OWN_SHARE * shares + rest * rng.standard_exponential(shares.shape)) * lengths[
+        :, None
+    ]
     factors = _OWN_SHARE * np.maximum(tokens, 0) + rest * counts.column_totals[0][:, None]
     return Estimates.of(loadings[None], (factors / factors.sum(axis=0))[None])
 

@@ -24,6 +24,7 @@ SPARE_TOPICS = "topics that only fit noise could explain it; use fewer"  # a rea
 
 _MARGIN = 3  # standard deviations of the noise's largest value: it passes them about once in 100
 _FEWEST_DRAWS, _MOST_DRAWS = 6, 20  # large matrices need few, since their largest value is steady
+_BEYOND_DOUBT = 12  # standard deviations: more draws would not bring the margin that far
 _DRAWN_NONZEROS = 2_000_000
 _DENSE_CELLS = 20_000  # below this, a whole decomposition is faster than an iterative one
 
@@ -58,17 +59,20 @@ def supported_topics(prediction: FactorPrediction, k: int, n_fixed: int, seed: i
         replicate = prediction.family.simulate(stream(seed, "noise", draw), prediction.estimates)
         return _singular_values(replicate, prediction, given, 1, is_noise=True)[0]
 
-    n_draws = np.clip(_DRAWN_NONZEROS // len(prediction.counts.values), _FEWEST_DRAWS, _MOST_DRAWS)
     with serial_blas():
-        noise = thread_map(largest_of_noise, range(n_draws))
         observed = _singular_values(
             prediction.counts, prediction, given, k - n_given, is_noise=False
         )
-    # Each stronger topic takes one dimension from the noise, whose edge is sqrt(n) + sqrt(m).
-    taken = np.arange(len(observed))
-    edges = np.sqrt(len(loadings) - 1 - taken) + np.sqrt(len(factors) - n_given - taken)
-    bounds = (np.mean(noise) + _MARGIN * np.std(noise, ddof=1)) * edges / edges[0]
-    return n_given + int(np.cumprod(observed > bounds).sum())
+        # Each stronger topic takes one dimension from the noise, whose edge is sqrt(n) + sqrt(m).
+        taken = np.arange(len(observed))
+        edges = np.sqrt(len(loadings) - 1 - taken) + np.sqrt(len(factors) - n_given - taken)
+        observed = observed * edges[0] / edges
+        noise = thread_map(largest_of_noise, range(_FEWEST_DRAWS))
+        if observed.min() <= np.mean(noise) + _BEYOND_DOUBT * np.std(noise, ddof=1):
+            most = min(_DRAWN_NONZEROS // len(prediction.counts.values), _MOST_DRAWS)
+            noise += thread_map(largest_of_noise, range(_FEWEST_DRAWS, most))
+    bound = np.mean(noise) + _MARGIN * np.std(noise, ddof=1)
+    return n_given + int(np.cumprod(observed > bound).sum())
 
 
 def _singular_values(
