@@ -44,10 +44,10 @@ def test_packing_keeps_every_cell(n_rows, n_columns, n_members, axis):
     )
     expected = dense.mT if axis else dense
     found = np.zeros(np.add(expected.shape, (0, 1, 1)))
-    for band, rows in enumerate(bands.rows.reshape(-1, 8)):
-        member = band // (bands.rows.shape[1] // 8)
+    for band, rows in enumerate(bands.rows.reshape(-1, simd.WIDTH)):
+        member = band // (bands.rows.shape[1] // simd.WIDTH)
         for at in range(*bands.starts[band : band + 2]):
-            found[member, rows[at % 8], bands.indices[at]] += bands.values[at]
+            found[member, rows[at % simd.WIDTH], bands.indices[at]] += bands.values[at]
     np.testing.assert_array_equal(found[:, :-1, :-1], expected)
 
 

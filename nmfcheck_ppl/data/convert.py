@@ -81,12 +81,11 @@ def _from_dense(values: np.ndarray) -> sparse.csr_array:
     check_size(values.shape, indptr[-1])
     # SciPy's own conversion would hold two int64 coordinates for every nonzero.
     data = np.empty(indptr[-1], np.float64 if masked else np.result_type(values.dtype, np.int32))
-    indices = np.empty(indptr[-1], np.int32)
+    indices, columns = np.empty(indptr[-1], np.int32), np.arange(n_terms, dtype=np.int32)
     for start in starts:
         rows = block(start)
-        where = np.nonzero(rows)
-        span = slice(indptr[start], indptr[start + len(rows)])
-        data[span], indices[span] = rows[where], where[1]
+        span, is_stored = slice(indptr[start], indptr[start + len(rows)]), rows != 0
+        data[span], indices[span] = rows[is_stored], np.broadcast_to(columns, rows.shape)[is_stored]
     return sparse.csr_array((data, indices, indptr.astype(np.int32)), shape=values.shape)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .cell_terms import GAMMA, GAUSSIAN, POISSON, cell, empty_cell
+from .cell_terms import GAMMA, POISSON, cell, empty_cell
 from .compile import kernel
 from .packing import Bands
 from .simd import PART, differs, fill, gather, load, maximum, sqrt, store
@@ -126,7 +126,7 @@ def visit_stored(
         _add_gradient(scratch, size * stride, stride, k, gradient)
         if root_length:
             _keep_root(scratch, size, stride, k, hessian[first * W :], root_length)
-        elif not em and kind != GAUSSIAN:
+        elif not em:
             _add_hessian(scratch, size * stride, stride, k, hessian)
         loss += _sum_of_lanes(chunk_loss, scratch)
     return loss

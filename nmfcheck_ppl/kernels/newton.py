@@ -79,7 +79,7 @@ def update_rows(
     table = aligned_zeros(padded * (n_other + 1), dtype).reshape(-1, padded)
     moments = np.zeros((n_folds, k, k))
     current, gradient, linear, trial = aligned_zeros(4 * padded * W, dtype).reshape(4, -1)
-    longest_root = 0 if em or kind == GAUSSIAN else _longest_root(k)
+    longest_root = 0 if em else _longest_root(k)
     hessian = aligned_zeros(max(padded, longest_root + 1) * padded * W, dtype)
     work = aligned_zeros((4 * padded + longest_root + 1) * W, dtype)
     scratch = aligned_zeros(CHUNK * (padded + 3) * W, dtype)

@@ -13,12 +13,13 @@ import pandas as pd
 from ..families.family import Family
 from ..families.leverage import freedom_of
 from ..kernels.batch import CountBatch
-from ..kernels.cell_terms import is_linear
+from ..kernels.cell_terms import GAUSSIAN, is_linear
 from ..kernels.newton import Side
 from ..parameters.empty_cells import all_seen
 from ..parameters.estimates import Estimates, Folds
 from ..parameters.priors import Gammas, Prior
 from .adjustments import with_adjustments
+from .gaussian_pass import GaussianPass
 from .loop import Descent, Pass, Tolerance, minimise
 from .objective import Form, Problem
 from .sparse_pass import SparsePass
@@ -225,7 +226,8 @@ class Estimator:
 
             passes, context = dense_pass.DensePass(np.dtype(dtype)), dense_pass.exact_arithmetic()
         else:
-            passes, context = SparsePass(counts, dtype), nullcontext()
+            kind = GaussianPass if form.kind == GAUSSIAN else SparsePass
+            passes, context = kind(counts, dtype), nullcontext()
         with context:
             problem = passes.place(form, problem, counts, start)
             return minimise(passes, form, problem, start.loadings, start.factors, **options)

@@ -9,7 +9,7 @@ from ..kernels.batch import CountBatch
 from ..kernels.newton import FLOOR, RATE_FLOOR, Multipliers, Pull, update_rows
 from ..kernels.packing import packed
 from ..kernels.simd import WIDTH
-from ..parameters.empty_cells import LONGEST_CALL, WORTH_THREADS, empty_sums
+from ..parameters.empty_cells import LONGEST_CALL, WORTH_THREADS, EmptySums, empty_sums
 from ..parameters.estimates import Estimates, Folds
 from ..runtime.threads import keep_heap_warm, n_threads, stop_if_abandoned, task_group, thread_map
 from .objective import Form, Problem
@@ -46,6 +46,13 @@ class SparsePass:
     def choose(self, keep: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
         return new if keep.all() else np.where(keep[:, None, None], new, old)
 
+    def unvisited(
+        self, form: Form, problem: Problem, axis: int, estimates: Estimates, folds: Folds
+    ) -> EmptySums:
+        """The part of the slopes and of the loss that does not come from the bands."""
+        rare = problem.counts[1]
+        return (rare.sums if rare else empty_sums)(form.kind, axis, estimates, folds, axis == 0)
+
     def update(
         self,
         form: Form,
@@ -58,10 +65,9 @@ class SparsePass:
         em: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The next `own`, and for axis 0 each run's half deviance at the present one."""
-        (n_runs, n_rows, k), (members, rare) = own.shape, problem.counts
+        (n_runs, n_rows, k), members = own.shape, problem.counts[0]
         point = _at(problem, *((other, own) if axis else (own, other)))
-        with_loss = axis == 0
-        empty = (rare.sums if rare else empty_sums)(form.kind, axis, *point, with_loss)
+        with_loss, empty = axis == 0, self.unvisited(form, problem, axis, *point)
         updated = np.empty_like(own)
         losses = np.empty((n_runs, -(-n_rows // WIDTH)))
         work = int(n_runs * self.nonzeros * k)

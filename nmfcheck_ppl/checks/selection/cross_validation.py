@@ -23,6 +23,7 @@ from ...statistics.dispersion import excess_of
 
 _N_STARTS, _TOL = 3, 0.03
 _TUNING_CELLS = 100_000
+_ENOUGH_HIDDEN = 1_000_000  # nonzeros: a large matrix hides only some of its fifths
 _SMOOTHING = 0.01  # the share of each rate that is taken from independence
 
 
@@ -31,10 +32,26 @@ class HeldOut(NamedTuple):
     stability: float
 
 
+class _Block(NamedTuple):
+    docs: np.ndarray  # a mask
+    counts: CountBatch
+    estimates: Estimates
+
+    def scores(self, family: Family, log_factor: float) -> np.ndarray:
+        """For every document, with the dispersion multiplied."""
+        widened = np.exp(log_factor) * self.estimates.row_dispersions
+        estimates, scores = (
+            self.estimates._replace(row_dispersions=widened),
+            np.zeros(len(self.docs)),
+        )
+        scores[self.docs] = family.log_likelihoods(self.counts, estimates)[0]
+        return scores
+
+
 def cross_validate(topics: FittedTopics, seed: int) -> HeldOut:
     """Rows and columns are dealt into folds, and a cell is masked where the two folds agree.
 
-    Turning the rows' folds masks every cell once. Thinning the counts instead would leak
+    Turning the rows' folds masks no cell twice. Thinning the counts instead would leak
     overdispersion into the training part, and favour too many topics.
     """
     batch, k = topics.data.batch, topics.fit.k
@@ -64,19 +81,34 @@ def cross_validate(topics: FittedTopics, seed: int) -> HeldOut:
         found = search(estimator, training, k, fixed, _N_STARTS, starts, **options)
         return folds, found.estimates._replace(factors=found.estimates.factors / weights[:, None])
 
-    def scores(log_factor: float, fits: list[tuple[Folds, Estimates]], docs: np.ndarray) -> Any:
-        return sum(_score(batch, _smoothed(e, log_factor), scorer, f, docs) for f, e in fits)
+    def blocks(docs: np.ndarray) -> list[_Block]:
+        """The chosen documents' masked cells form one block for each fold of each turn."""
+        found, matrix = [], batch.view()
+        for (own, _), estimates in fits:
+            for fold in range(N_FOLDS):
+                part = docs & (own == fold), columns == fold
+                if part[0].any() and part[1].any():
+                    counts = CountBatch.of(matrix[part[0]][:, part[1]])
+                    found.append(_Block(part[0], counts, estimates.select(*part)))
+        return found
 
+    n_turns = int(np.clip(-(-N_FOLDS * _ENOUGH_HIDDEN // len(batch.values)), 2, N_FOLDS))
     with serial_blas():
-        fits = thread_map(one_fold, range(N_FOLDS))
+        turns = thread_map(one_fold, range(n_turns))
+        fits = [(folds, _smoothed(estimates)) for folds, estimates in turns]
         # Predictions err by more than fitted values, so the score has a dispersion of its own.
-        sample = rng.random(len(rows)) < max(_TUNING_CELLS / np.prod(batch.shape), 30 / len(rows))
+        share = max(_TUNING_CELLS / np.prod(batch.shape), 30 / len(rows))
+        sample = blocks(rng.random(len(rows)) < share)
         best = minimize_scalar(
-            lambda x: -scores(x, fits, sample).sum(), bounds=(-12, 8), options={"xatol": 0.1}
-        )
-        log_likelihoods = scores(best.x, fits, np.ones(len(rows), bool))
+            lambda x: -sum(block.scores(scorer, x).sum() for block in sample),
+            bounds=(-12, 8), options={"xatol": 0.1},
+        )  # fmt: skip
+        parts = thread_map(lambda block: block.scores(scorer, best.x), blocks(rows >= 0))
+    log_likelihoods = np.sum(parts, axis=0) * N_FOLDS / n_turns
     whole = topics.estimates.factors[0]
-    return HeldOut(log_likelihoods, np.mean([_least_similar(whole, e.factors[0]) for _, e in fits]))
+    return HeldOut(
+        log_likelihoods, np.mean([_least_similar(whole, e.factors[0]) for _, e in turns])
+    )
 
 
 def _term_weights(fitted: FactorPrediction) -> np.ndarray:
@@ -90,29 +122,15 @@ def _term_weights(fitted: FactorPrediction) -> np.ndarray:
     return 1 / (1 + dispersion * squares / np.maximum(factors @ loadings.sum(axis=0), 1e-100))
 
 
-def _smoothed(estimates: Estimates, log_factor: float) -> Estimates:
-    """Add a faint topic, so that every cell has a rate; and multiply the dispersion."""
+def _smoothed(estimates: Estimates) -> Estimates:
+    """Add a faint topic, so that every cell has a rate."""
     sizes = estimates.sizes
     shares = np.einsum("btk,bdk->bt", estimates.factors, estimates.loadings, optimize=True)
     shares = (shares + shares.mean()) / (2 * shares.sum())
     loadings = np.dstack(
         [(1 - _SMOOTHING) * estimates.loadings, _SMOOTHING * (sizes + sizes.mean()) / 2]
     )
-    factors, by_row = np.dstack([estimates.factors, shares]), estimates.row_dispersions
-    return Estimates(loadings, factors, np.exp(log_factor) * by_row, *estimates[3:])
-
-
-def _score(
-    batch: CountBatch, estimates: Estimates, family: Family, folds: Folds, docs: np.ndarray
-) -> np.ndarray:
-    """The chosen documents' masked cells, which form one block for each fold."""
-    scores, matrix = np.zeros(batch.shape[1]), batch.view()
-    for fold in range(N_FOLDS):
-        rows, columns = docs & (folds[0] == fold), folds[1] == fold
-        if rows.any() and columns.any():
-            block, part = CountBatch.of(matrix[rows][:, columns]), estimates.select(rows, columns)
-            scores[rows] = family.log_likelihoods(block, part)[0]
-    return scores
+    return Estimates(loadings, np.dstack([estimates.factors, shares]), *estimates[2:])
 
 
 def _least_similar(whole: np.ndarray, part: np.ndarray) -> float:
