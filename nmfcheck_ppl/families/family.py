@@ -10,9 +10,9 @@ from scipy import sparse
 from ..data.support import Support
 from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import is_linear
-from ..kernels.residuals import stored_losses
 from ..parameters.empty_cells import empty_sums
 from ..parameters.estimates import By, Cells, Estimates, Folds
+from ..parameters.stored_cells import loss_sums
 
 Freedom = tuple[np.ndarray, np.ndarray]  # the parameters that each row, and each column, has fitted
 
@@ -132,7 +132,7 @@ class Family:
     def deviances(self, counts: CountBatch, estimates: Estimates) -> np.ndarray:
         """Each row's: (member, doc)."""
         kind, shaped = self.cell_terms, self.with_shapes(estimates)
-        added = stored_losses(kind, *counts.arrays, shaped.stored_rates(counts), *shaped[2:4])
+        added = loss_sums(counts, kind, shaped)
         return 2 * (empty_sums(kind, 0, shaped).losses + added)
 
     def tolerances(self, tol: float, nonzeros: np.ndarray, squares: np.ndarray) -> tuple[Any, Any]:

@@ -103,9 +103,7 @@ class FittedTopics:
 
     def estimator(self, tol: float = REFIT_TOL, backend: Backend = "auto") -> Estimator:
         fit = self.fit
-        return Estimator(
-            fit.family, fit.prior, fit.n_fixed, tol, choose_backend(backend, self.data)
-        )
+        return Estimator(fit.family, fit.prior, fit.n_fixed, tol, choose_backend(backend))
 
 
 def prepare(

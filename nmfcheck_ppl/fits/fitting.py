@@ -1,6 +1,5 @@
 """`fit`: from labelled counts to a labelled fit."""
 
-import math
 import time
 import warnings
 from dataclasses import replace
@@ -37,7 +36,6 @@ MAX_PARAMETERS = 500_000_000
 MAX_VISITED_CELLS = 20_000_000_000  # for the families that must visit every zero
 MAX_GROUPS = 1000
 MAX_TOTAL = 2**53
-_DENSE_FROM, _WORTH_A_DEVICE = 0.1, 1_000
 REFIT_TOL = 0.01  # a stricter one leaves the statistics unmoved (docs/method.md)
 _ROUGH_TOL = 0.03
 _CHEAP_TO_POLISH = 20_000  # nonzeros
@@ -89,7 +87,7 @@ def fit(
         deviations of the KL, which is about sqrt(nonzeros / 2). The default is 0.01, or 0.001 up
         to 20,000 nonzeros.
     backend : {"auto", "numba", "jax"}
-        The pass over the counts. "auto" takes JAX for dense counts on an accelerator.
+        The pass over the counts. "auto" takes Numba; "jax" runs on JAX's default device.
     seed : int, optional
     progress : bool
 
@@ -124,9 +122,7 @@ def fit(
         check_explained(data, unit_fixed)
     if tol is None:
         tol = REFIT_TOL if len(data.batch.values) > _CHEAP_TO_POLISH else REFIT_TOL / 10
-    estimator = Estimator(
-        family, prior, n_fixed, proportion(tol, "tol"), choose_backend(backend, data)
-    )
+    estimator = Estimator(family, prior, n_fixed, proportion(tol, "tol"), choose_backend(backend))
     with progress_bar(progress, "Fitting", None, "iterations") as bar, serial_blas():
         if init is not None:
             start = data.frame.trim(_usable_start(init, counts, unit_fixed, family, groups))
@@ -224,17 +220,10 @@ def groups_to_adjust(
     return groups
 
 
-def choose_backend(backend: Backend, data: Trimmed) -> Literal["numba", "jax"]:
-    """On a CPU the Numba pass is the faster one even for dense counts (docs/performance.md)."""
+def choose_backend(backend: Backend) -> Literal["numba", "jax"]:
+    """JAX must compile for each shape, which no measured job won back (docs/performance.md)."""
     one_of(backend, "backend", BACKENDS)
-    if backend != "auto":
-        return backend
-    n_cells, nonzeros = math.prod(data.batch.shape), len(data.batch.values)
-    if nonzeros < max(_DENSE_FROM * n_cells, _WORTH_A_DEVICE):
-        return "numba"
-    from ..solver.dense_pass import fits_accelerator  # JAX takes a second to import
-
-    return "jax" if fits_accelerator(n_cells) else "numba"
+    return "jax" if backend == "jax" else "numba"
 
 
 def fixed_table(fixed_factors: Any, counts: Counts, name: str = "fixed_factors") -> pd.DataFrame:

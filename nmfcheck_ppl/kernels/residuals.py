@@ -1,6 +1,9 @@
 """The parts of the statistics and of the dispersions' estimates that need the nonzero cells."""
 
+from typing import Any
+
 import numpy as np
+from numba.extending import register_jitable
 
 from .cell_terms import BURSTY, cell
 from .compile import kernel
@@ -30,6 +33,12 @@ def stored_losses(
     return sums
 
 
+@register_jitable(forceinline=True)
+def cell_excess(x: Any, rate: Any, ratio: Any) -> Any:
+    """(x - rate)^2 - ratio x, less its value at x = 0. The ratio is the variance over the mean."""
+    return x * (x - ratio - 2 * rate)
+
+
 @kernel
 def weighted_excess(
     indptr: np.ndarray,
@@ -40,10 +49,7 @@ def weighted_excess(
     row_weights: np.ndarray,
     column_weights: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sums by row and by column of weight x ((x - rate)^2 - ratio x - rate^2), which is 0 at x = 0.
-
-    A column's ratio is its variance over its mean.
-    """
+    """Weighted sums of `cell_excess`, by row and by column."""
     n_members, n_rows = row_weights.shape
     by_row, by_column = np.zeros(row_weights.shape), np.zeros(column_weights.shape)
     for member in range(n_members):
@@ -52,7 +58,7 @@ def weighted_excess(
             for at in range(indptr[member * n_rows + row], indptr[member * n_rows + row + 1]):
                 x, column = float(values[np.uintp(at)]), np.uintp(indices[np.uintp(at)])
                 weight = row_weights[member, row] * column_weights[member, column]
-                term = weight * x * (x - ratios[member, column] - 2 * rates[np.uintp(at)])
+                term = weight * cell_excess(x, rates[np.uintp(at)], ratios[member, column])
                 total += term
                 by_column[member, column] += term
             by_row[member, row] = total

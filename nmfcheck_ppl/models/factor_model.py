@@ -93,9 +93,9 @@ class FactorModel(Model):
         size = min(_BATCH_WORK // (cells + (n_docs + n_terms) * fit.k), _LARGEST_BATCH)
         is_parallel = len(self.data.batch.values) < _ONE_AT_A_TIME and estimator.backend != "jax"
         if estimator.backend == "jax":
-            from ..solver.dense_pass import device_batch
+            from ..solver.device_batch import batch_size
 
-            size = device_batch(n_docs * n_terms + (n_docs + n_terms) * fit.k**2 // 4)
+            size = batch_size(n_docs * n_terms + (n_docs + n_terms) * fit.k**2 // 4)
         shown = self.data.frame, fit.labels, self.family, fit.groups
         return FactorReplicator(estimator, self.topics.estimates, max(1, size), is_parallel, *shown)
 

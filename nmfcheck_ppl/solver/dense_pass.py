@@ -1,10 +1,6 @@
-"""The JAX pass: the Newton step of the Numba pass, by matrix products, batched over runs.
+"""The JAX pass: the Newton step of the Numba pass, by matrix products, batched over runs."""
 
-Poisson replicates are drawn here too, so that they are on the device where they are refitted.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -18,29 +14,8 @@ from ..kernels.cell_terms import GAUSSIAN, cell, empty_cell, is_linear
 from ..kernels.newton import FLOOR, RATE_FLOOR, Pull
 from ..kernels.steps import LOWEST_SHARE, MAX_STRETCH, SWEEPS
 from ..parameters.estimates import Estimates
+from .device_batch import DeviceBatch
 from .objective import Form, Problem
-
-_BYTES_A_CELL = 128  # the counts, rates, slopes and weights in float64, and room to spare
-_HOST_BYTES = 2**30
-_MOST_STARTS = 16
-_LARGEST_RATE = 1e4  # JAX's sampler works in float32, which distorts the variance at large rates
-
-
-@contextmanager
-def exact_arithmetic() -> Iterator[None]:
-    """Float64 sums and full-precision products, in this thread and for this block only."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        yield
-
-
-def device_batch(n_cells: int) -> int:
-    """How many matrices of this size the default device can fit at once."""
-    stats = jax.local_devices()[0].memory_stats() or {}
-    return int(stats.get("bytes_limit", _HOST_BYTES) // (_BYTES_A_CELL * n_cells))
-
-
-def fits_accelerator(n_cells: int) -> bool:
-    return jax.default_backend() != "cpu" and device_batch(n_cells) >= _MOST_STARTS
 
 
 @cache
@@ -135,37 +110,3 @@ def _sweep(
 
     trial, _ = jax.lax.fori_loop(0, SWEEPS * n_free, move, (own, gradient))
     return jnp.moveaxis(trial, 0, 2)
-
-
-@dataclass(frozen=True)
-class DeviceBatch(CountBatch):
-    """The statistics read the sparse arrays on the host; the solver reads `dense`."""
-
-    dense: jax.Array
-
-
-@jax.jit
-def _draw(seeds: jax.Array, loadings: jax.Array, factors: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Counts, with -1 where the rate is too large; and whether there is any such cell."""
-    rates = jnp.matmul(loadings, factors.mT, precision="highest")
-    keys = jax.vmap(lambda seed: jax.random.wrap_key_data(seed, impl="threefry2x32"))(seeds)
-    counts = jax.vmap(jax.random.poisson)(keys, jnp.minimum(rates, _LARGEST_RATE))
-    return jnp.where(rates > _LARGEST_RATE, -1, counts), jnp.any(rates > _LARGEST_RATE)
-
-
-def simulate_on_device(rngs: Sequence[np.random.Generator], estimates: Estimates) -> DeviceBatch:
-    """One replicate of each member. NumPy draws the few cells with very large rates."""
-    loadings, factors = estimates.loadings, estimates.factors
-    seeds = np.array([rng.integers(2**32, size=2, dtype=np.uint32) for rng in rngs])
-    with jax.enable_x64(True):
-        dense, has_large = _draw(seeds, loadings, factors)
-        counts = np.array(dense)
-        if has_large:
-            for i, rng in enumerate(rngs):
-                large = counts[i] < 0
-                counts[i, large] = rng.poisson((loadings[i] @ factors[i].T)[large])
-            dense = jnp.asarray(counts)
-    filled = counts != 0
-    indptr = np.concatenate([[0], filled.sum(axis=2).cumsum()])
-    indices = np.nonzero(filled)[2].astype(np.int32)
-    return DeviceBatch(indptr, indices, counts[filled], counts.shape, dense)

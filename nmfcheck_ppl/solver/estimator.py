@@ -85,7 +85,7 @@ class Estimator:
         """One replicate of each member."""
         is_plain = self.family.variance_is_rate and not estimates.is_adjusted
         if self.backend == "jax" and is_plain and not self.family.fixes_totals:
-            from .dense_pass import simulate_on_device
+            from .device_batch import simulate_on_device
 
             return simulate_on_device(rngs, estimates)
         members = (estimates.take(slice(i, i + 1)) for i in range(len(rngs)))
@@ -222,9 +222,9 @@ class Estimator:
         passes: Pass
         context: AbstractContextManager[None]
         if self.backend == "jax":
-            from . import dense_pass  # JAX takes a second to import
+            from . import dense_pass, device_batch  # JAX takes a second to import
 
-            passes, context = dense_pass.DensePass(np.dtype(dtype)), dense_pass.exact_arithmetic()
+            passes, context = dense_pass.DensePass(np.dtype(dtype)), device_batch.exact_arithmetic()
         else:
             kind = GaussianPass if form.kind == GAUSSIAN else SparsePass
             passes, context = kind(counts, dtype), nullcontext()

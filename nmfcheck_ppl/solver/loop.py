@@ -8,6 +8,7 @@ another, so a result does not depend on its batch.
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -106,7 +107,9 @@ def minimise(
     state = passes.compile(_begin)(passes, form, em_steps, problem, *start)
     advance = passes.compile(_advance)
 
-    result = Point(*map(np.array, state.best))
+    waiting = state.best[:2]
+    sides = (np.empty(side.shape, passes.dtype) for side in waiting)
+    result = Point(*sides, *map(np.array, state.best[2:]))
     objectives, half_deviances = [result.objective.copy()], [result.half_deviance.copy()]
     clock = [time.perf_counter()]
     runs = np.arange(len(loadings))  # those in the batch
@@ -131,14 +134,19 @@ def minimise(
         done = live & (settled | broken | (iteration == max_iterations))
         if done.any():
             finished = runs[done]
-            result.loadings[finished] = np.asarray(state.best.loadings)[done]
-            result.factors[finished] = np.asarray(state.best.factors)[done]
             converged[finished], iterations[finished] = (settled & ~broken)[done], iteration
             running[finished] = False
+            ends = state.best[:2]
+            if passes.can_shrink:
+                result.loadings[finished], result.factors[finished] = _take(ends, done)
+            else:  # they wait on the device, which is then read once
+                waiting = tuple(map(partial(passes.choose, done), ends, waiting))
             if not running.any():
                 break
             if passes.can_shrink:
                 state, problem, runs = _take((state, problem, runs), ~done)
+    if not passes.can_shrink:
+        result.loadings[:], result.factors[:] = waiting
     traces = np.stack(np.broadcast_arrays(2 * np.array(half_deviances).T, clock), axis=2)
     return Descent(result, converged, iterations, objectives[0] - result.objective, traces)
 

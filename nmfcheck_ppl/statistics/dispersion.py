@@ -7,7 +7,7 @@ import numpy as np
 
 from ..fits.prediction import FactorPrediction, Prediction
 from ..kernels.batch import CountBatch
-from ..kernels.residuals import weighted_excess
+from ..parameters.stored_cells import excess_sums
 from .statistic import Statistic
 
 
@@ -55,8 +55,7 @@ def _closed_form(prediction: FactorPrediction) -> tuple[Excess, Excess]:
     dispersions = estimates.row_dispersions[:, :1] * estimates.column_dispersions
     ratios = family.variance(np.ones(dispersions.shape), dispersions)  # variance over mean
     by_row, by_column = margin_weights(counts)
-    rates = estimates.stored_rates(counts)
-    nonzero_parts = weighted_excess(*counts.arrays, rates, ratios, by_row, by_column / ratios)
+    nonzero_parts = excess_sums(counts, estimates, ratios, by_row, by_column / ratios)
 
     def sums(power: int, *weights: np.ndarray) -> np.ndarray:
         parts = [weights[a] * estimates.power_sums(a, power, weights[1 - a]) for a in (0, 1)]
