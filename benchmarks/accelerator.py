@@ -15,7 +15,8 @@ from nmfcheck_ppl.solver import dense_pass, device_batch
 
 from . import cases, peers, study
 from .speed import ACCURACY, scored, timed
-from .wide import QUIET, simulated
+from .study import QUIET
+from .wide import simulated
 
 CASES = {"breast21_sbs96": 5, "pcawg_sbs96": 10, "rnamix_celseq2": 5, "5,000 x 2,000": 10}
 _MOST_UPDATES = 20_000

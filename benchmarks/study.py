@@ -16,6 +16,7 @@ from tqdm import tqdm
 Trial = Callable[[str, int, Path | None], dict[str, Any]]  # (cell, index, data folder) -> result
 
 FIGURES = Path(__file__).parent.parent / "docs" / "figures"
+QUIET: dict[str, Any] = {"seed": 0, "progress": False}
 
 
 def arguments(description: str | None) -> argparse.Namespace:

@@ -1,32 +1,43 @@
-"""Seconds of the public functions across shapes and sizes, and of fits beside scikit-learn's."""
+"""Time and memory of every public function, command, reader and plot, and at ten times the size."""
 
+import contextlib
+import ctypes
+import io
+import re
 import sys
 import tempfile
+import time
 import warnings
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import anndata
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from sklearn.decomposition import NMF
+from scipy import io as scipy_io
+from scipy import sparse
 
 import nmfcheck_ppl as nc
+from nmfcheck_ppl import cli
 
 from . import cases, study
-from .speed import timed
 
 SHAPES = {  # documents, terms, k, tokens a document
     "tiny": (20, 30, 2, 30),
-    "tall": (20_000, 60, 5, 40),
-    "wide": (60, 20_000, 5, 10_000),
-    "very sparse": (2_000, 5_000, 5, 5),
-    "many topics": (300, 400, 100, 300),
+    "usual": (500, 1000, 5, 60),
+    "10 x documents": (5000, 1000, 5, 60),
+    "10 x terms": (500, 10_000, 5, 600),
     "huge counts": (300, 96, 10, 1e7),
 }
-LOSSES = {"gaussian": 2, "tweedie:1.5": 0.5, "gamma": 0}  # scikit-learn's beta
-QUIET: dict[str, Any] = {"seed": 0, "progress": False}
+FILES = {
+    "2 MB": (500, 2000, 5, 200),
+    "20 MB": (5000, 2000, 5, 200),
+    "20 MB, wide": (500, 20_000, 5, 2000),
+}
+SHORT = {"n_outer": 39}
+Steps = Iterator[tuple[str, Callable[[], Any]]]
 
 
 def simulated(n_docs: int, n_terms: int, k: int, length: float) -> nc.Counts:
@@ -36,72 +47,135 @@ def simulated(n_docs: int, n_terms: int, k: int, length: float) -> nc.Counts:
     return nc.Fit.from_factors(loadings, factors / factors.sum(axis=0)).simulate(seed=0)
 
 
-def one_shape(counts: nc.Counts, k: int, folder: Path) -> dict[str, Any]:
-    row: dict[str, Any] = {"nonzeros": f"{counts.matrix.nnz:,}"}
-
-    def run(name: str, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        row[name], result = timed(function, *args, **options)
-        print(f"{counts.shape}, {name}: {row[name]:.2f} s", file=sys.stderr)
-        return result
-
-    fit = run("fit", nc.fit, counts, k, **QUIET)
-    run("project", fit.project, counts)
-    run("compare_groups", nc.compare_groups, counts, fit=fit, by=counts.docs % 2, **QUIET)
-    idata = run("sample_posterior", nc.sample_posterior, counts, fit=fit, **QUIET)
-    idata = run("predictive_checks", nc.predictive_checks, counts, idata, **QUIET)
-    idata = run("mimno_blei", nc.mimno_blei, counts, idata, **QUIET)
-    idata = run("bootstrap, 39", nc.bootstrap, counts, fit=fit, n_outer=39, idata=idata, **QUIET)
-    run("misfit", nc.misfit, idata)
-    run("report", nc.report, idata, folder / "report.html")
-    run("save_result", nc.save_result, idata, folder / "result.nc")
-    row["result, MB"] = (folder / "result.nc").stat().st_size / 1e6
-    run("select_k, one k", nc.select_k, counts, [k], test=False, **QUIET)
-    run("fit, negative binomial", nc.fit, counts, k, family="negative_binomial", **QUIET)
-    return row
+def labelled(counts: nc.Counts) -> nc.Counts:
+    docs, terms = (np.arange(n) for n in counts.shape)
+    facts = {"group": np.array(["a", "b"])[docs % 2], "year": 1900 + docs % 100}
+    return nc.Counts(
+        counts, docs=[f"d{i}" for i in docs], terms=[f"t{i}" for i in terms], metadata=facts
+    )
 
 
-def beta_divergence(X: np.ndarray, rates: np.ndarray, beta: float) -> float:
-    if beta == 0:
-        return float(np.sum(X / rates - np.log(X / rates) - 1))
-    terms = X**beta + (beta - 1) * rates**beta - beta * X * rates ** (beta - 1)
-    return float(terms.sum() / (beta * (beta - 1)))
+def functions(X: nc.Counts, k: int, folder: Path) -> Steps:
+    """Later steps use what earlier ones have made."""
+    made: dict[str, Any] = {}
+
+    def step(name: str, *arguments: Any, **options: Any) -> tuple[str, Callable[[], Any]]:
+        function = getattr(nc, name.partition(",")[0])
+
+        def call() -> None:
+            made[name] = result = function(*arguments, **options)
+            if name.startswith("plot"):
+                result.figure.savefig(io.BytesIO())
+                plt.close("all")
+
+        return name, call
+
+    quiet = study.QUIET
+    yield step("fit", X, k, **quiet)
+    fit = made["fit"]
+    yield step("fit, bursty", X, k, family="bursty", **quiet)
+    yield step("fit, negative binomial", X, k, family="negative_binomial", **quiet)
+    yield step("fit, adjusted", X, k, adjust_for="group", **quiet)
+    yield "Fit.project", lambda: fit.project(X)
+    yield "Fit.save and load", lambda: (fit.save(folder / "fit.nc"), nc.Fit.load(folder / "fit.nc"))
+    yield step("assign", X, fit, progress=False)
+    yield step("match", fit, made["fit, bursty"])
+    yield step("select_k, one k", X, [k], test=False, **quiet)
+    yield step("compare_groups", X, fit=fit, by="group", **quiet)
+    yield step("check_groups, once", X, k, by="group", n_repeats=1, **SHORT, **quiet)
+    yield step("compare_families, two", X, k, families=["poisson", "bursty"], **SHORT, **quiet)
+    yield step("sample_prior", X, k, seed=0)
+    yield step("sample_posterior", X, fit=fit, draws=100, warmup=100, **quiet)
+    yield step("predictive_checks", X, made["sample_posterior"], **quiet)
+    yield step("mimno_blei", X, made["predictive_checks"], **quiet)
+    yield step("bootstrap", X, fit=fit, idata=made["mimno_blei"], **SHORT, **quiet)
+    yield step("resample", X, fit=fit, idata=made["bootstrap"], **quiet)
+    idata = made["resample"]
+    for name in ("summary", "misfit", "topics", "topic_terms", "to_anndata"):
+        yield step(name, idata)
+    yield step("topic_effects", idata, "group + year")
+    yield step("report", idata, folder / "report.html")
+    yield step("save_result", idata, folder / "result.nc")
+    yield step("load_result", folder / "result.nc")
+    special = {
+        "plot_topic_effects": (idata, "year"),
+        "plot_select_k": (made["select_k, one k"],),
+        "plot_pp": (nc.misfit(idata)["p_value"].dropna(),),
+        "plot_fit_progress": (fit,),
+        "plot_exposures": (made["assign"],),
+        "plot_spectrum": (fit, 0),
+    }
+    for name in (name for name in nc.__all__ if name.startswith("plot")):
+        yield step(name, *special.get(name, (idata,)))
+
+    sparse.save_npz(path := folder / "counts.npz", X.matrix)
+    model = [str(path), "-k", str(k), "--seed", "0", "--quiet"]
+    out = ["--out", str(folder / "checked"), "--force"]
+    for command in (
+        ["fit", *model],
+        ["select-k", *model, "--no-test"],
+        ["check", *model, *out, "--n-outer", "39", "--draws", "100", "--warmup", "100"],
+        ["report", out[1], "--force"],
+    ):
+        yield f"nmfcheck {command[0]}", lambda command=command: run_command(command)
 
 
-def beside_scikit_learn(n_docs: int, n_terms: int, k: int, family: str) -> dict[str, float]:
-    """Its default fit against ours, all starts included; then our time from one start."""
-    rng, beta = cases.generator("wide", family, n_docs), LOSSES[family]
-    X = rng.gamma(10, rng.gamma(0.5, 1, (n_docs, k)) @ rng.gamma(0.5, 1, (k, n_terms)) / 10)
-    peer = NMF(k, beta_loss=beta, solver="cd" if beta == 2 else "mu", random_state=0)
-    with warnings.catch_warnings(action="ignore"):  # it may stop at its limit of iterations
-        theirs, loadings = timed(peer.fit_transform, X)
-    row = {"scikit-learn, s": theirs}
-    their_loss = beta_divergence(X, loadings @ peer.components_, beta)
-    for name, n_starts in (("default", None), ("one start", 1)):
-        seconds, fit = timed(nc.fit, X, k, family=family, n_starts=n_starts, **QUIET)
-        loss = beta_divergence(X, fit.loadings.values @ fit.factors.values.T, beta)
-        row |= {f"{name}: speed": theirs / seconds, f"{name}: loss": f"{loss / their_loss:.4f}"}
-    return row
+def run_command(command: list[str]) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        if cli.main(command):
+            raise RuntimeError(f"{command} failed.")
+
+
+def readers(X: nc.Counts, _: int, folder: Path) -> Steps:
+    frame, cells = pd.DataFrame(X.matrix.toarray(), X.docs, X.terms), X.matrix.tocoo()
+    long = pd.DataFrame(
+        {"document": X.docs[cells.row], "term": X.terms[cells.col], "count": cells.data}
+    )
+    annotated = anndata.AnnData(X.matrix, pd.DataFrame(index=X.docs), pd.DataFrame(index=X.terms))
+    writers = {
+        "wide.csv": frame.to_csv,
+        "long.csv": lambda path: long.to_csv(path, index=False),
+        "wide.parquet": frame.to_parquet,
+        "counts.mtx": lambda path: scipy_io.mmwrite(path, X.matrix),
+        "counts.npz": lambda path: sparse.save_npz(path, X.matrix),
+        "counts.h5ad": annotated.write_h5ad,
+    }
+    for name, write in writers.items():
+        write(folder / name)
+        yield name, lambda name=name: nc.read_counts(folder / name)
+    yield "Counts of a DataFrame", lambda: nc.Counts(frame)
+
+
+def megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
+
+
+def measured(call: Callable[[], Any]) -> str:
+    """Core-seconds, and how far the process's memory rose, by Linux's own count."""
+    ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be used again unseen
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    before, began = megabytes("VmRSS"), time.process_time()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        call()
+    return f"{time.process_time() - began:.2f} s, {megabytes('VmHWM') - before:.0f} MB"
+
+
+def column(steps: Callable[..., Steps], shape: tuple[Any, ...]) -> dict[str, str]:
+    X, found = labelled(simulated(*shape)), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, call in steps(X, shape[2], Path(folder)):
+            found[name] = measured(call)
+            print(f"{X.shape}, {name}: {found[name]}", file=sys.stderr)
+    return {"nonzeros": f"{X.matrix.nnz:,}"} | found
 
 
 def main() -> None:
     only = study.arguments(__doc__).only
-    with tempfile.TemporaryDirectory() as folder:
-        measure = partial(one_shape, folder=Path(folder))
-        measure(simulated(30, 40, 2, 30), 2)  # compile
-        rows = {
-            name: measure(simulated(*shape), shape[2])
-            for name, shape in SHAPES.items()
-            if only in name
-        }
-    study.show("Seconds", pd.DataFrame(rows))
-    beside_scikit_learn(30, 40, 2, "gaussian")
-    rows = {
-        f"{family}, {n_docs:,} x {n_terms:,}": beside_scikit_learn(n_docs, n_terms, k, family)
-        for family in LOSSES
-        for n_docs, n_terms, k in ((200, 100, 5), (2000, 1000, 10))
-        if only in "scikit-learn"
-    }
-    study.show("Our speed and loss over scikit-learn's", pd.DataFrame(rows).T)
+    for steps, shapes in ((functions, SHAPES), (readers, FILES)):
+        if shapes := {name: shape for name, shape in shapes.items() if re.search(only, name)}:
+            column(steps, (30, 40, 2, 30))  # compile and import
+            table = {name: column(steps, shape) for name, shape in shapes.items()}
+            study.show(steps.__name__, pd.DataFrame(table))
 
 
 if __name__ == "__main__":
