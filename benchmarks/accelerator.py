@@ -16,14 +16,13 @@ from nmfcheck_ppl.solver import dense_pass, device_batch
 from . import cases, peers, study
 from .speed import ACCURACY, scored, timed
 from .study import QUIET
-from .wide import simulated
 
 CASES = {"breast21_sbs96": 5, "pcawg_sbs96": 10, "rnamix_celseq2": 5, "5,000 x 2,000": 10}
 _MOST_UPDATES = 20_000
 
 
 def load(name: str, folder: Path | None) -> nc.Counts:
-    return simulated(5000, 2000, 10, 20_000) if " x " in name else cases.load(name, folder)
+    return cases.simulated(5000, 2000, 10, 20_000) if " x " in name else cases.load(name, folder)
 
 
 def replicate_loop(counts: nc.Counts, fit: nc.Fit, n_outer: int, backend: str) -> tuple[float, ...]:

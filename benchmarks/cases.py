@@ -180,3 +180,10 @@ def group_structure(
     rates = model.rates
     rates[:, terms] += np.outer(model.loadings[:, 0] * groups, model.factors[terms, 0])
     return rng.poisson(rates), groups, terms
+
+
+def simulated(n_docs: int, n_terms: int, k: int, length: float) -> nc.Counts:
+    rng = generator("wide", n_docs, n_terms)
+    factors = rng.gamma(0.5, 1, (n_terms, k)) / np.arange(1, n_terms + 1)[:, None] ** 0.5
+    loadings = length * rng.dirichlet([0.4] * k, n_docs)
+    return nc.Fit.from_factors(loadings, factors / factors.sum(axis=0)).simulate(seed=0)

@@ -22,12 +22,10 @@ KEPT_BACK = (
 _GENSIM_TEXTS = {"lee_news": "lee_background.cor", "wikipedia": "head500.noblanks.cor"}
 
 
-def load(name: str, folder: Path | None) -> nc.Counts:
+def load(name: str, folder: Path) -> nc.Counts:
     if name == "digits":  # the inked pixels in each block of a handwritten digit
         return nc.Counts(load_digits().data.astype(np.int64)).select(min_docs=1)
     if name in _GENSIM_TEXTS:
-        from gensim.test.utils import datapath
-
-        lines = Path(datapath(_GENSIM_TEXTS[name])).read_text(encoding="latin-1").splitlines()
+        lines = (folder / _GENSIM_TEXTS[name]).read_text(encoding="latin-1").splitlines()
         return nc.Counts(CountVectorizer(stop_words="english", min_df=2).fit_transform(lines))
     return cases.load(name, folder)

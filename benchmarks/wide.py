@@ -40,13 +40,6 @@ SHORT = {"n_outer": 39}
 Steps = Iterator[tuple[str, Callable[[], Any]]]
 
 
-def simulated(n_docs: int, n_terms: int, k: int, length: float) -> nc.Counts:
-    rng = cases.generator("wide", n_docs, n_terms)
-    factors = rng.gamma(0.5, 1, (n_terms, k)) / np.arange(1, n_terms + 1)[:, None] ** 0.5
-    loadings = length * rng.dirichlet([0.4] * k, n_docs)
-    return nc.Fit.from_factors(loadings, factors / factors.sum(axis=0)).simulate(seed=0)
-
-
 def labelled(counts: nc.Counts) -> nc.Counts:
     docs, terms = (np.arange(n) for n in counts.shape)
     facts = {"group": np.array(["a", "b"])[docs % 2], "year": 1900 + docs % 100}
@@ -161,7 +154,7 @@ def measured(call: Callable[[], Any]) -> str:
 
 
 def column(steps: Callable[..., Steps], shape: tuple[Any, ...]) -> dict[str, str]:
-    X, found = labelled(simulated(*shape)), {}
+    X, found = labelled(cases.simulated(*shape)), {}
     with tempfile.TemporaryDirectory() as folder:
         for name, call in steps(X, shape[2], Path(folder)):
             found[name] = measured(call)

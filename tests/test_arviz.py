@@ -9,27 +9,22 @@ import xarray as xr
 from scipy import stats
 
 import nmfcheck_ppl as nc
-from nmfcheck_ppl.results.inference_data import groups_of, is_legacy_arviz
+from nmfcheck_ppl.results.inference_data import groups_of
 
 matplotlib.use("agg")
 COUNTS = nc.datasets.state_of_the_union(40)
 
-if is_legacy_arviz():
-    PLOTS = {
-        "ppc": lambda result: az.plot_ppc(result, num_pp_samples=20),
-        "tstat": lambda result: az.plot_bpv(result, kind="t_stat", t_stat="std"),
-        "pit": lambda result: az.plot_ecdf(result["held_out"]["pit"].values, cdf=stats.uniform.cdf),
-    }
-else:
-    PLOTS = {
-        "rootogram": az.plot_ppc_rootogram,
-        "tstat": az.plot_ppc_tstat,
-        "tstat_std": lambda result: az.plot_ppc_tstat(result, t_stat="std"),
-        "pit": lambda result: az.plot_ecdf_pit(
-            result, group="held_out", var_names="pit", sample_dims="cell"
-        ),
-    }
-PLOTS |= {"trace": az.plot_trace, "rank": az.plot_rank, "forest": az.plot_forest}
+PLOTS = {
+    "rootogram": az.plot_ppc_rootogram,
+    "tstat": az.plot_ppc_tstat,
+    "tstat_std": lambda result: az.plot_ppc_tstat(result, t_stat="std"),
+    "pit": lambda result: az.plot_ecdf_pit(
+        result, group="held_out", var_names="pit", sample_dims="cell"
+    ),
+    "trace": az.plot_trace,
+    "rank": az.plot_rank,
+    "forest": az.plot_forest,
+}
 
 
 @pytest.fixture(scope="module")

@@ -325,7 +325,6 @@ def test_a_scheduler_needs_the_extra(run, monkeypatch):
 
 
 @pytest.mark.integration
-@pytest.mark.lowest
 def test_a_cluster_gives_the_serial_result(run):
     from distributed import LocalCluster
 

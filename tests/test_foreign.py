@@ -98,6 +98,7 @@ def test_what_cannot_be_read_is_named():
 
 @pytest.mark.integration
 def test_gensim():
+    pytest.importorskip("gensim")
     from gensim.corpora import Dictionary
     from gensim.models import LdaModel
 
@@ -112,6 +113,7 @@ def test_gensim():
 
 @pytest.mark.integration
 def test_gensim_with_numbers_for_words():
+    pytest.importorskip("gensim")
     from gensim.corpora import Dictionary
     from gensim.matutils import Dense2Corpus
     from gensim.models import LdaModel

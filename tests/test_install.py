@@ -107,7 +107,6 @@ def test_kernels_compile_only_what_lies_in_their_folder():
 
 
 @pytest.mark.integration
-@pytest.mark.lowest
 def test_a_read_only_install_and_home(tmp_path, python):
     """A file stands where each folder would be made, which stops even an administrator."""
     site, home = tmp_path / "site", tmp_path / "home"

@@ -152,8 +152,7 @@ def test_counts_of_another_shape_are_refused():
 def test_fit_and_bootstrap_import_neither_numpyro_nor_arviz():
     code = (
         "import sys, nmfcheck_ppl as nc\n"
-        "from nmfcheck_ppl.results.inference_data import is_legacy_arviz\n"
         "nc.bootstrap([[5, 1, 2], [1, 4, 2], [3, 3, 1]], 1, n_outer=4, seed=0)\n"
-        "assert 'numpyro' not in sys.modules and (is_legacy_arviz() or 'arviz' not in sys.modules)"
+        "assert 'numpyro' not in sys.modules and 'arviz' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -163,7 +163,9 @@ def test_many_documents_topics_and_groups_stay_readable():
     assert len(structure.get_xticks()) <= 25
     terms.figure.draw_without_rendering()
     boxes = [label.get_window_extent() for label in terms.get_yticklabels()]
-    assert len(boxes) == 50 and not any(map(type(boxes[0]).overlaps, boxes, boxes[1:]))
+    assert len(boxes) == 50 and not any(
+        map(type(boxes[0]).overlaps, boxes, boxes[1:], strict=False)
+    )
     pyplot.close("all")
 
 

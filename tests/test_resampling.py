@@ -102,6 +102,7 @@ def test_the_tables_follow_their_definitions(idata):
 
 @pytest.mark.integration
 def test_coherence_is_gensims():
+    pytest.importorskip("gensim")
     from gensim.corpora import Dictionary
     from gensim.models import CoherenceModel
 

@@ -22,7 +22,7 @@ class Grouping(NamedTuple):
     columns: dict[str, pd.Series]  # the `groups`, and any `blocks`, of all the documents
 
     @classmethod
-    def of(cls, counts: Counts, by: Any, block: Any, docs: Any = slice(None)) -> "Grouping":
+    def of(cls, counts: Counts, by: Any, block: Any, docs: Any = slice(None)) -> Grouping:
         """The grouping of the chosen documents. With no blocks, each document is its own."""
         given = {"groups": by} if block is None else {"groups": by, "blocks": block}
         columns = {name: counts.grouping(labels) for name, labels in given.items()}

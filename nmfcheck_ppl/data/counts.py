@@ -102,7 +102,7 @@ class Counts:
         """The numbers of documents and of terms."""
         return len(self.docs), len(self.terms)
 
-    def select(self, docs: Any = None, terms: Any = None, *, min_docs: int = 0) -> "Counts":
+    def select(self, docs: Any = None, terms: Any = None, *, min_docs: int = 0) -> Counts:
         """Keep some documents and terms, in the order asked for.
 
         Parameters

@@ -16,7 +16,7 @@ from ..parameters.stored_cells import loss_sums
 
 Freedom = tuple[np.ndarray, np.ndarray]  # the parameters that each row, and each column, has fitted
 
-_CLASSES: list[type["Family"]] = []
+_CLASSES: list[type[Family]] = []
 
 
 class Family:
@@ -53,7 +53,7 @@ class Family:
         return f"NMF with {self.noise}"
 
     @classmethod
-    def variants(cls, asked: str) -> dict[str, "Family"]:
+    def variants(cls, asked: str) -> dict[str, Family]:
         """By name, those to offer someone who asked for this one."""
         return {cls().name: cls()}
 
@@ -72,7 +72,7 @@ class Family:
         return is_linear(self.cell_terms)
 
     @property
-    def cell_by_cell(self) -> "Family":
+    def cell_by_cell(self) -> Family:
         """The same rates with independent cells, of which some can be held out."""
         return self
 

@@ -97,7 +97,7 @@ class Fit:
     @classmethod
     def from_estimates(
         cls, estimates: Estimates, labels: tuple[Any, Any, Any], family: Family, **facts: Any
-    ) -> "Fit":
+    ) -> Fit:
         """Label a batch of one with its documents, terms and topics. For the package's own use."""
         docs, terms, topics = map(storable, labels)
         loadings, factors = estimates.loadings[0], estimates.factors[0]
@@ -131,7 +131,7 @@ class Fit:
         family: str | Family | None = None,
         size_factors: Any = None,
         dispersion: float | None = None,
-    ) -> "Fit":
+    ) -> Fit:
         """A fit made elsewhere, such as fastTopics' ``L`` and ``F``.
 
         Parameters
@@ -151,7 +151,7 @@ class Fit:
         )
 
     @classmethod
-    def from_estimator(cls, estimator: Any, X: Any) -> "Fit":
+    def from_estimator(cls, estimator: Any, X: Any) -> Fit:
         """The fit of scikit-learn's NMF or LDA, or of gensim's or tomotopy's LDA, to `X`.
 
         NMF gives a Poisson fit, whatever its loss, and LDA a multinomial one. `X` must be the
@@ -198,7 +198,7 @@ class Fit:
         terms = match_labels(counts.terms, self.labels[1], "term", "the fit")
         return estimates.select(docs, terms)
 
-    def to_multinomial(self) -> "Fit":
+    def to_multinomial(self) -> Fit:
         """The same rates as topic proportions, topics that sum to 1, and size factors."""
         if self.family.fixes_totals:
             return self
@@ -211,7 +211,7 @@ class Fit:
             family=Multinomial(),
         )
 
-    def to_poisson(self) -> "Fit":
+    def to_poisson(self) -> Fit:
         """The same rates as a Poisson NMF: the proportions times the size factors."""
         self._require_poisson_noise()
         if not self.family.fixes_totals:
@@ -247,7 +247,7 @@ class Fit:
         fitted, blank = self._meet(X)
         return blank.copy(data=fitted.deviances[0]).rename("deviance")
 
-    def project(self, X: Any) -> "Fit":
+    def project(self, X: Any) -> Fit:
         """Fit new documents' loadings under these factors.
 
         Terms are matched by label. Those that the topics have never seen are left out of the new
@@ -289,7 +289,7 @@ class Fit:
         return storage.encode(vars(self))
 
     @classmethod
-    def from_dataset(cls, dataset: Any) -> "Fit":
+    def from_dataset(cls, dataset: Any) -> Fit:
         """The fit in a result's ``fit`` group."""
         return cls(**storage.decode(dataset))
 
@@ -299,7 +299,7 @@ class Fit:
             self.to_dataset().to_netcdf(scratch, engine="h5netcdf")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Fit":
+    def load(cls, path: str | os.PathLike[str]) -> Fit:
         """Read a saved fit, or the fit inside a saved result."""
         with xr.open_datatree(netcdf_file(path), engine="h5netcdf") as tree:
             dataset = (tree["fit"] if "fit" in tree.children else tree).to_dataset().load()

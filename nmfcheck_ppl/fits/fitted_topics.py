@@ -69,7 +69,7 @@ class FittedTopics:
         groups = fingerprint(self.estimates.groups) if self.estimates.is_adjusted else ""
         return {"k": self.fit.k, "fixed_factors": fingerprint(fixed), "adjust_for": groups}
 
-    def with_k(self, k: int, seed: int) -> "FittedTopics":
+    def with_k(self, k: int, seed: int) -> FittedTopics:
         """The same model with another number of topics."""
         fit = self.fit
         with warnings.catch_warnings():  # a caution about this fit is none about the user's

@@ -54,7 +54,7 @@ class Tried(NamedTuple):
     places: tuple[np.ndarray, np.ndarray]  # each hidden cell's row and column
     least_gain: float  # a smaller one is not worth a step, whatever its error
 
-    def gain_over(self, other: "Tried") -> tuple[float, float]:
+    def gain_over(self, other: Tried) -> tuple[float, float]:
         """In log-likelihood, with its standard error. A row's or a column's cells err together."""
         gains = self.scores - other.scores
         errors = (np.linalg.norm(np.bincount(at, gains - gains.mean())) for at in self.places)

@@ -23,7 +23,7 @@ class Tokens(NamedTuple):
     large_counts: np.ndarray
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array) -> "Tokens":
+    def of(cls, matrix: sparse.csr_array) -> Tokens:
         large = np.flatnonzero(matrix.data > MOST_TOKENS)
         repeats = np.where(matrix.data > MOST_TOKENS, 0, matrix.data)
         starts = np.concatenate([[0], repeats.cumsum(dtype=np.int64)])[matrix.indptr]

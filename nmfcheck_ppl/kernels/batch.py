@@ -43,7 +43,7 @@ class CountBatch:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, member: int) -> "CountBatch":
+    def __getitem__(self, member: int) -> CountBatch:
         n_rows = self.shape[1]
         indptr = self.indptr[member * n_rows : (member + 1) * n_rows + 1]
         span = slice(indptr[0], indptr[-1])
@@ -59,7 +59,7 @@ class CountBatch:
         """Where the solver keeps its packed copies, since a fit passes over a batch many times."""
         return {}
 
-    def keep(self, mask: np.ndarray) -> "CountBatch":
+    def keep(self, mask: np.ndarray) -> CountBatch:
         """Only the stored cells where the mask is true."""
         return CountBatch(*_kept(*self.arrays, mask), self.shape)  # type: ignore[call-arg]
 

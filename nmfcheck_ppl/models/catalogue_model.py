@@ -48,5 +48,5 @@ class CatalogueModel(FactorModel):
         self.prediction = FactorPrediction(counts, wide, family)
         self.estimator = None  # few parameters hide little noise
 
-    def with_topics(self, fewer: FittedTopics) -> "CatalogueModel":
+    def with_topics(self, fewer: FittedTopics) -> CatalogueModel:
         return CatalogueModel(fewer, *self._options)

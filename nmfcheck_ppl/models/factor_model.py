@@ -103,7 +103,7 @@ class FactorModel(Model):
         fits = {"fit": self.topics.fit, "supplied_fit": self.topics.given}
         return {name: fit.to_dataset() for name, fit in fits.items() if fit is not None}
 
-    def resumed(self, checkpoint: Checkpoint) -> "FactorModel":
+    def resumed(self, checkpoint: Checkpoint) -> FactorModel:
         if checkpoint.path is None:
             return self
         topics, fresh, part = self.topics, self.groups()["fit"], checkpoint.part("fit")
@@ -119,7 +119,7 @@ class FactorModel(Model):
         checkpoint.claim(fit=topics.estimates.fingerprint)
         return self.with_topics(topics)
 
-    def with_topics(self, fewer: FittedTopics) -> "FactorModel":
+    def with_topics(self, fewer: FittedTopics) -> FactorModel:
         return FactorModel(fewer, *self._options)
 
     def posterior(self, schedule: Schedule, seed: int, progress: bool) -> dict[str, xr.Dataset]:

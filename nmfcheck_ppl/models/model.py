@@ -74,7 +74,7 @@ class Model(ABC):
     def resumed(self, checkpoint: Checkpoint) -> Self:
         """With the fit that the checkpoint holds. A new checkpoint takes this one's."""
 
-    def with_topics(self, fewer: FittedTopics) -> "Model | None":
+    def with_topics(self, fewer: FittedTopics) -> Model | None:
         """The same kind of model at another fit, if it can have another number of topics."""
         return None
 

@@ -56,7 +56,7 @@ class UserReplicator:
         return np.tile(self.vector, (n, 1))
 
     def simulate(self, rngs: Sequence[np.random.Generator], parameters: np.ndarray) -> np.ndarray:
-        return np.array(list(map(self.program.simulate, parameters, rngs)))
+        return np.array(list(map(self.program.simulate, parameters, rngs, strict=True)))
 
     def refit(self, counts: np.ndarray, start: np.ndarray) -> Refit:
         find = partial(find_modes, self.program, scales=self.scales, tol=self.tol)
@@ -132,7 +132,7 @@ class UserModel(Model):
             groups["fit"] = self.topics.fit.to_dataset()
         return groups
 
-    def resumed(self, checkpoint: Checkpoint) -> "UserModel":
+    def resumed(self, checkpoint: Checkpoint) -> UserModel:
         if checkpoint.path is None:
             return self
         mode, part = self.replicator, checkpoint.part("fit")

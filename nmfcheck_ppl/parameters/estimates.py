@@ -63,16 +63,16 @@ class Estimates(NamedTuple):
     def join(cls, batches: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
-    def take(self, members: Any) -> "Estimates":
+    def take(self, members: Any) -> Estimates:
         """The batch of the listed members."""
         return Estimates(*(array[members] for array in self))
 
-    def select(self, rows: Any, columns: Any) -> "Estimates":
+    def select(self, rows: Any, columns: Any) -> Estimates:
         """Some documents and terms, by position or by mask."""
         picks = [np.s_[:, rows], np.s_[:, columns]] * 2 + [np.s_[:, :, columns], np.s_[:, rows]]
         return Estimates(*(np.ascontiguousarray(a[i]) for a, i in zip(self, picks, strict=True)))
 
-    def adjusted(self, adjustments: Any, groups: Any) -> "Estimates":
+    def adjusted(self, adjustments: Any, groups: Any) -> Estimates:
         """With these adjustments and groups for every member."""
         n = len(self.loadings)
         return self._replace(
@@ -80,7 +80,7 @@ class Estimates(NamedTuple):
             groups=np.tile(np.asarray(groups, np.intp), (n, 1)),
         )
 
-    def with_dispersion(self, dispersion: Any = 1, by: By | None = None) -> "Estimates":
+    def with_dispersion(self, dispersion: Any = 1, by: By | None = None) -> Estimates:
         """The same rates under other noise."""
         return Estimates(*Estimates.of(*self[:2], dispersion, by)[:4], *self[4:])
 
@@ -92,7 +92,7 @@ class Estimates(NamedTuple):
     def is_adjusted(self) -> bool:
         return self.adjustments.shape[1] > 1
 
-    def by_group(self) -> Iterator[tuple[int, Any, "Estimates"]]:
+    def by_group(self) -> Iterator[tuple[int, Any, Estimates]]:
         """Each group that has documents, its rows, and their rates with nothing left to adjust."""
         if not self.is_adjusted:
             yield 0, slice(None), self
@@ -106,7 +106,7 @@ class Estimates(NamedTuple):
                 dispersions = by_row, self.column_dispersions
                 yield group, rows, Estimates(*sides, *dispersions, *_one_group(*sides))
 
-    def reordered(self, topics: np.ndarray) -> "Estimates":
+    def reordered(self, topics: np.ndarray) -> Estimates:
         return Estimates(self.loadings.take(topics, 2), self.factors.take(topics, 2), *self[2:])
 
     def dispersion(self, by: By | None) -> np.ndarray:

@@ -32,7 +32,7 @@ class ScaledPrior(NamedTuple):
     groups: np.ndarray | None = None  # (doc,): with `adjust_for`, each one's row of adjustments
     adjustments: Gammas | None = None  # (group, term)
 
-    def adjusted(self, groups: np.ndarray, n_groups: int, variance: float) -> "ScaledPrior":
+    def adjusted(self, groups: np.ndarray, n_groups: int, variance: float) -> ScaledPrior:
         """With a multiplier of mean 1 for each group and term."""
         shapes = np.full((n_groups, len(self.fixed_factors)), 1 / variance)
         return self._replace(groups=groups, adjustments=Gammas(shapes, shapes))

@@ -113,7 +113,9 @@ def skip_gaps(ax: Axes, samples: Iterable[np.ndarray]) -> None:
     lengths = np.diff(knots)
     lengths[1::2] = _GAP * widest
     places = np.append(0, lengths.cumsum())
-    to_page, to_data = map(partial(make_interp_spline, k=1), (knots, places), (places, knots))
+    to_page, to_data = map(
+        partial(make_interp_spline, k=1), (knots, places), (places, knots), strict=True
+    )
     ax.set_xscale("function", functions=(to_page, to_data))
     ax.set_xlim(knots[0], knots[-1])
 

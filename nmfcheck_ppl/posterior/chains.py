@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 import xarray as xr
 
-from ..results.inference_data import import_arviz
 from ..results.netcdf import attributes
 from ..runtime.arguments import one_of, whole_number
 from ..runtime.progress import counted, progress_bar
@@ -45,7 +44,7 @@ class Schedule:
     @classmethod
     def checked(
         cls, sampler: str, chains: int, draws: int | None, warmup: int | None, divisor: int = 1
-    ) -> "Schedule":
+    ) -> Schedule:
         """Where a length is not given, the default is divided by `divisor`."""
         one_of(sampler, "sampler", get_args(Sampler))
         chains, asked = whole_number(chains, "chains", 1), (draws, warmup)
@@ -110,7 +109,7 @@ def sample_stats(run: Run) -> dict[str, xr.Dataset]:
 
 def mixing(posterior: xr.Dataset, run: Run) -> Values:
     """The highest R-hat and the lowest bulk ESS, with the variables that have them."""
-    az = import_arviz()
+    import arviz as az  # slow to import
 
     def extreme(table: Any, pick: Callable[..., Any]) -> tuple[float, str]:
         found = [(float(value), name) for name in posterior for value in table[name].values.flat]

@@ -334,7 +334,7 @@ def _table(groups: Groups) -> pd.DataFrame:
     table = pd.concat(
         {name: part[columns] for name, part in parts.items()}, names=["check", "statistic"]
     )
-    texts = map(p_text, table["p_value"], table.pop("floor"))
+    texts = map(p_text, table["p_value"], table.pop("floor"), strict=True)
     table.insert(4, "p", [text.removeprefix("p ").removeprefix("= ") for text in texts])
     table["p"] = table["p"].where(table["p_value"].notna(), np.where(table["note"], "withheld", ""))
     return table

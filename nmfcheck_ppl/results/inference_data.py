@@ -1,15 +1,9 @@
-"""The one place that knows whether InferenceData is a DataTree (ArviZ 1.x) or a class (0.23)."""
+"""A result's groups. ArviZ's InferenceData is an xarray DataTree."""
 
-import copy
 import json
 import os
 from collections.abc import Mapping
-from functools import cache
-from importlib import import_module
-from importlib.metadata import version
-from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import xarray as xr
 
@@ -20,30 +14,13 @@ InferenceData = Any
 Groups = dict[str, xr.Dataset]
 
 
-@cache
-def is_legacy_arviz() -> bool:
-    return version("arviz").startswith("0.")
-
-
-@cache
-def import_arviz() -> Any:
-    """ArviZ is slow to import, so it waits until it is needed."""
-    try:
-        return import_module("arviz")
-    except OSError:  # 0.23 writes a file under the home folder on import, which may be read-only
-        with TemporaryDirectory() as home, patch.dict(os.environ, HOME=home, XDG_CACHE_HOME=home):
-            return import_module("arviz")
-
-
 def groups_of(idata: InferenceData) -> dict[str, xr.Dataset]:
     """The top-level groups by name."""
-    if isinstance(idata, xr.DataTree):
-        return {name: node.to_dataset() for name, node in idata.children.items()}
-    if not callable(getattr(idata, "groups", None)):
+    if not isinstance(idata, xr.DataTree):
         raise ValueError(
             f"Expected an ArviZ InferenceData, got {type(idata).__name__}. Make one with check()."
         )
-    return {name: idata[name] for name in idata.groups()}
+    return {name: node.to_dataset() for name, node in idata.children.items()}
 
 
 def group(idata: InferenceData, name: str, made_by: str) -> xr.Dataset:
@@ -58,16 +35,10 @@ def with_groups(idata: InferenceData | None, groups: Mapping[str, xr.Dataset]) -
     """A new InferenceData: the groups of `idata`, if any, and these, which replace namesakes."""
     earlier = {} if idata is None else groups_of(idata)
     stale = _of_another_fit(earlier, groups)
-    if isinstance(idata, xr.DataTree) or not is_legacy_arviz():
-        tree = xr.DataTree() if idata is None else idata.copy().drop_nodes(stale)
-        for name, dataset in groups.items():
-            tree[name] = xr.DataTree(dataset)
-        return tree
-    az = import_arviz()
-    if idata is None:
-        return az.InferenceData(**groups)
-    kept = {name: dataset for name, dataset in earlier.items() if name not in stale}
-    return az.InferenceData(attrs=copy.copy(idata.attrs), **{**kept, **groups})
+    tree = xr.DataTree() if idata is None else idata.copy().drop_nodes(stale)
+    for name, dataset in groups.items():
+        tree[name] = xr.DataTree(dataset)
+    return tree
 
 
 def _of_another_fit(earlier: Groups, groups: Mapping[str, xr.Dataset]) -> list[str]:

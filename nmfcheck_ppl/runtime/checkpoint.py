@@ -28,7 +28,7 @@ class Checkpoint:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] | None, whole: "Checkpoint | None" = None
+        self, path: str | os.PathLike[str] | None, whole: Checkpoint | None = None
     ) -> None:
         self.path = None if path is None else Path(path).expanduser()
         self.settings: dict[str, Any] = {}
@@ -38,7 +38,7 @@ class Checkpoint:
         if whole is None and self.path is not None and self.path.exists():
             self._read(self.path)
 
-    def part(self, name: str) -> "Checkpoint":
+    def part(self, name: str) -> Checkpoint:
         return self._parts.setdefault(name, Checkpoint(self.path, self._whole))
 
     def seed(self, given: int | None) -> int:

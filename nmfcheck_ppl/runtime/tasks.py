@@ -29,7 +29,7 @@ def n_workers(executor: Any) -> int:
 
 def results_in_order(
     work: Work, shared: Any, tasks: Iterable[Any], executor: Any
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """Yield work(shared, task) for each task. Only a few results wait in memory at a time."""
     width = n_workers(executor)
     if executor is None and width == 1:

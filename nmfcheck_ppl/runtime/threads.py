@@ -6,14 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _local = threading.local()
 _blas = cache(ThreadpoolController)  # finding the libraries is slow
@@ -92,7 +89,9 @@ def stop_if_abandoned() -> None:
         raise CancelledError
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def thread_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
     """Like `map`, on as many cores as this thread may use."""
     if n_threads() == 1:
         return [function(item) for item in items]

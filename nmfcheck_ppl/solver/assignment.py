@@ -44,7 +44,7 @@ class Chooser(NamedTuple):
     @classmethod
     def learned(
         cls, counts: CountBatch, catalogue: np.ndarray, on_round: Callable[[], Any] = lambda: None
-    ) -> "Chooser":
+    ) -> Chooser:
         """A document's penalties come from the other documents alone."""
         n_docs, k = counts.shape[1], catalogue.shape[1]
         usual, catalogue = min(_USUAL_TOPICS / k, 0.5), np.ascontiguousarray(catalogue)
@@ -59,11 +59,11 @@ class Chooser(NamedTuple):
         return chooser
 
     @classmethod
-    def at(cls, catalogue: np.ndarray, prevalence: np.ndarray, usual: float) -> "Chooser":
+    def at(cls, catalogue: np.ndarray, prevalence: np.ndarray, usual: float) -> Chooser:
         penalties = np.maximum(_OCCAM - special.logit(prevalence), _LEAST_PENALTY)
         return cls(catalogue, penalties, prevalence >= min(_LIKELY_FROM, usual / 2))
 
-    def of_docs(self, docs: np.ndarray) -> "Chooser":
+    def of_docs(self, docs: np.ndarray) -> Chooser:
         return self._replace(penalties=self.penalties[docs], is_likely=self.is_likely[docs])
 
     def assign(self, counts: CountBatch) -> Assignment:

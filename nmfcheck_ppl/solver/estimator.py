@@ -43,12 +43,12 @@ class Solution(NamedTuple):
     has_moved: np.ndarray  # by more than the tolerance, in the last stage
     traces: list[np.ndarray]  # for each run, the deviance and the clock after each iteration
 
-    def run(self, i: int) -> "Solution":
+    def run(self, i: int) -> Solution:
         """The batch of one run."""
         return Solution(self.estimates.take([i]), *(field[i : i + 1] for field in self[1:]))  # type: ignore[arg-type]
 
     @classmethod
-    def join(cls, runs: Sequence["Solution"]) -> "Solution":
+    def join(cls, runs: Sequence[Solution]) -> Solution:
         estimates, *arrays, traces = zip(*runs, strict=True)
         return cls._make(
             [Estimates.join(estimates), *map(np.concatenate, arrays), [*chain(*traces)]]
@@ -59,7 +59,7 @@ class Solution(NamedTuple):
         table = pd.DataFrame(self.traces[0] - [0, began], columns=["deviance", "seconds"])
         return table.rename_axis("iteration")
 
-    def then(self, later: "Solution") -> "Solution":
+    def then(self, later: Solution) -> Solution:
         """The later stage of the same runs, with the record of both."""
         return later._replace(
             retried=self.retried | later.retried,
@@ -89,7 +89,7 @@ class Estimator:
 
             return simulate_on_device(rngs, estimates)
         members = (estimates.take(slice(i, i + 1)) for i in range(len(rngs)))
-        return CountBatch.join(list(map(self.family.simulate, rngs, members)))
+        return CountBatch.join(list(map(self.family.simulate, rngs, members, strict=True)))
 
     def refit(self, counts: CountBatch, start: Estimates, folds: Folds | None = None) -> Solution:
         """Fit each member from a start that is near, with any dispersions and adjustments."""

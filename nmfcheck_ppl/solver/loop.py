@@ -140,7 +140,7 @@ def minimise(
             if passes.can_shrink:
                 result.loadings[finished], result.factors[finished] = _take(ends, done)
             else:  # they wait on the device, which is then read once
-                waiting = tuple(map(partial(passes.choose, done), ends, waiting))
+                waiting = tuple(map(partial(passes.choose, done), ends, waiting, strict=True))
             if not running.any():
                 break
             if passes.can_shrink:

@@ -62,7 +62,7 @@ def topic_scales(form: Form, problem: Problem, loadings: Array, factors: Array) 
     """
     xp = loadings.__array_namespace__()
     if form.prior == "gamma":
-        up, down = map(_weighted_totals, problem.rates, (loadings, factors))
+        up, down = map(_weighted_totals, problem.rates, (loadings, factors), strict=True)
         documents, terms = (xp.sum(counts, axis=1)[:, None] for counts in problem.pseudo_counts)
         # The positive root of up s^2 - (documents - terms) s - down = 0, without cancellation.
         root = xp.abs(documents - terms) + xp.sqrt((documents - terms) ** 2 + 4 * up * down)

@@ -79,7 +79,7 @@ class Race:
         ended = [run for run in runs if run.converged[0]]
         for batch in self._batches([run for run in runs if not run.converged[0]]):
             starts = Estimates.join([run.estimates for run in batch])
-            ended += map(Solution.then, batch, self._descend(starts, 0, iterations))
+            ended += map(Solution.then, batch, self._descend(starts, 0, iterations), strict=True)
         return ended
 
     def _descend(self, starts: Estimates, em_steps: int, iterations: int) -> list[Solution]:

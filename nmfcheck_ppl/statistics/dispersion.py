@@ -18,7 +18,7 @@ class Excess(NamedTuple):
     size: np.ndarray  # w rate^2: what rates with noise of CV 1 would add to the excess
     variance: np.ndarray  # 2 (w rate)^2: the excess's variance if the rates were known
 
-    def total(self) -> "Excess":
+    def total(self) -> Excess:
         return Excess(*(part.sum(axis=-1) for part in self))
 
     @property

@@ -26,7 +26,7 @@ class Effect(NamedTuple):
     effect_lower: float
     effect_upper: float
 
-    def joined(self, other: "Effect") -> "Effect":
+    def joined(self, other: Effect) -> Effect:
         """The least effect between two fits' estimates, and an interval that holds both."""
         return Effect(
             float(np.median([self.effect, other.effect, 0])),

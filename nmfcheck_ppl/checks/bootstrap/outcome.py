@@ -26,7 +26,7 @@ class Null(NamedTuple):
     inner: np.ndarray  # (statistic, outer, inner)
 
     @classmethod
-    def of(cls, observed: np.ndarray, tally: Tally) -> "Null":
+    def of(cls, observed: np.ndarray, tally: Tally) -> Null:
         return cls(observed, tally["values"][:, :, 0], tally["values"][:, :, 1:])
 
     @property

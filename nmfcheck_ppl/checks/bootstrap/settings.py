@@ -38,7 +38,7 @@ class Settings:
         seed: int | None,
         progress: bool,
         function: str = "bootstrap",
-    ) -> "Settings":
+    ) -> Settings:
         one_of(method, "method", list(METHODS))
         default_outer, default_inner = _DEFAULT_SIZES[method]
         n_outer = whole_number(default_outer if n_outer is None else n_outer, "n_outer", 2)
@@ -52,7 +52,7 @@ class Settings:
             method, n_outer, n_inner, proportion(alpha, "alpha"), executor, saved, seed, progress
         )
 
-    def part(self, name: str) -> "Settings":
+    def part(self, name: str) -> Settings:
         """For a further bootstrap of this run: other replicates, and a part of the checkpoint."""
         seed = int(stream(self.seed, name).integers(2**32))
         return replace(self, checkpoint=self.checkpoint.part(name), seed=seed)

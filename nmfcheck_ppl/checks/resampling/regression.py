@@ -74,7 +74,7 @@ class Regression(NamedTuple):
     found: xr.Dataset  # their part of the group `stability`
 
     @classmethod
-    def of(cls, idata: InferenceData, formula: str) -> "Regression":
+    def of(cls, idata: InferenceData, formula: str) -> Regression:
         found = group(idata, "stability", MADE_BY)
         metadata = metadata_of(group(idata, "documents", MADE_BY)).reset_index(drop=True)
         for name, dates in metadata.select_dtypes("datetime").items():

@@ -66,7 +66,9 @@ class SplitLabel(NamedTuple):
     if_repeated: str = ""  # why a label may not come twice
 
     def fits(self, row: Any) -> bool:
-        return len(row) > len(self.cells) and all(map(re.fullmatch, self.cells, map(str, row)))
+        return len(row) > len(self.cells) and all(
+            map(re.fullmatch, self.cells, map(str, row), strict=True)
+        )
 
 
 _CHANGE, _TRIPLET = "[ACGT]>[ACGT]", "[ACGT]{3}"
