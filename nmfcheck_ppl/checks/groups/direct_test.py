@@ -6,6 +6,7 @@ the group uses. Their standardised sums by group are compared with those under s
 """
 
 from contextlib import suppress
+from itertools import batched, chain
 
 import numpy as np
 import xarray as xr
@@ -17,13 +18,14 @@ from ...fits.prediction import FactorPrediction
 from ...results.left_out import Lacking
 from ...results.netcdf import attributes, storable
 from ...runtime.seeds import stream
-from ...runtime.threads import thread_map
+from ...runtime.threads import serial_blas, thread_map
 from ..groupings import Grouping
 from ..trials import adjustment_trial
 
 N_SHUFFLES = 199
 _MOST_PAIRS, _MOST_SCORES = 2000, 20_000_000
 _N_REPORTED = 50
+_GROUPS_AT_ONCE, _FEW_GROUPS = 100, 20  # few groups are summed faster by a dense product
 _MOST_ADJUSTED = 50  # groups; the trial of more would outlast the test
 
 
@@ -31,27 +33,39 @@ def group_test(fitted: FittedTopics, grouping: Grouping, seed: int) -> xr.Datase
     """The `group_test` group."""
     names = grouping.groups
     terms, topics, expected, scores, modelled = _scores(fitted.prediction, grouping.units)
-    squares, fourth_powers = scores**2, scores**4
+    squares = scores**2
+    fourth_powers = squares**2
     all_squares = squares.sum(axis=0) + 1e-30
     # The model's variance steadies small groups; the squares allow for overdispersion.
     variances = (modelled + squares) / 2
 
-    def group_sums(unit_labels: np.ndarray, *parts: np.ndarray) -> list[np.ndarray]:
-        ones, shape = np.ones(len(unit_labels), np.float32), (len(names), len(unit_labels))
-        members = sparse.csr_array((ones, (unit_labels, np.arange(shape[1]))), shape=shape)
-        return [members @ part for part in parts]
+    def group_sums(labellings: list[np.ndarray], *parts: np.ndarray) -> list[np.ndarray]:
+        """Each part's, as (labelling, group, pair)."""
+        rows = np.array(labellings) + len(names) * np.arange(len(labellings))[:, None]
+        cells = rows.ravel(), np.tile(np.arange(len(scores)), len(rows))
+        shape = len(rows) * len(names), len(scores)
+        members = sparse.csr_array((np.ones(rows.size, np.float32), cells), shape=shape)
+        members = members.toarray() if len(names) <= _FEW_GROUPS else members
+        return [(members @ part).reshape(len(rows), len(names), -1) for part in parts]
 
-    def measure(shuffle: int) -> tuple[np.ndarray, float, bool]:
-        rng = stream(seed, "shuffles", shuffle)
-        labels = grouping.shuffled(rng) if shuffle else grouping.labels  # the real ones come first
-        sums, own, own_squared, spreads = group_sums(
-            labels, scores, squares, fourth_powers, variances
-        )
-        chi = (sums**2 / (spreads + 1e-30)).sum(axis=0, dtype=float)
-        agreement = _agreement(sums, own, own_squared, all_squares)
-        return chi, agreement, grouping.is_restored_by(labels)
+    def measure(shuffles: tuple[int, ...]) -> list[tuple[np.ndarray, float, bool]]:
+        labellings = [  # the real one comes first
+            grouping.shuffled(stream(seed, "shuffles", i)) if i else grouping.labels
+            for i in shuffles
+        ]
+        parts = group_sums(labellings, scores, squares, fourth_powers, variances)
+        return [
+            (
+                (sums**2 / (spreads + 1e-30)).sum(axis=0, dtype=float),
+                _agreement(sums, own, own_squared, all_squares),
+                grouping.is_restored_by(labels),
+            )
+            for labels, sums, own, own_squared, spreads in zip(labellings, *parts, strict=True)
+        ]
 
-    measured = thread_map(measure, range(N_SHUFFLES + 1))
+    batches = batched(range(N_SHUFFLES + 1), max(1, _GROUPS_AT_ONCE // len(names)), strict=False)
+    with serial_blas():
+        measured = chain.from_iterable(thread_map(measure, batches))
     chi, agreement, restored = map(np.array, zip(*measured, strict=True))
     z = (chi - len(names) + 1) / np.sqrt(2 * max(len(names) - 1, 1))
     # The first finds a few strong differences between large groups, and the second many slight
@@ -61,8 +75,8 @@ def group_test(fitted: FittedTopics, grouping: Grouping, seed: int) -> xr.Datase
     least_spreads = np.array([[np.sqrt(1.25 * len(terms))], [1]])
     statistic = _standardised(both, both, least_spreads).max(axis=0)
     top = np.argsort(-z[0], kind="stable")[:_N_REPORTED]
-    sums, spreads, wanted = group_sums(
-        grouping.labels, scores[:, top], variances[:, top], expected[:, top]
+    (sums,), (spreads,), (wanted,) = group_sums(
+        [grouping.labels], scores[:, top], variances[:, top], expected[:, top]
     )
     highest = (sums / np.sqrt(spreads + 1e-30)).argmax(axis=0), np.arange(len(top))
     all_terms = fitted.data.labels[1]

@@ -5,10 +5,12 @@ a short line is None.
 """
 
 import csv
+import sys
 import warnings
+from array import array
 from collections import Counter
-from collections.abc import Container, Iterable
-from itertools import islice
+from collections.abc import Container, Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ from ...runtime.spelling import option
 from .common import choose, extension, open_text, require
 from .layout import names_ids
 from .numbers import is_number
+
+type Rows = Iterable[tuple[int, list[str]]]  # each with its line's number
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _LINES_SAMPLED = 50  # enough for a table's rows to outnumber its titles
@@ -33,13 +37,7 @@ def read_grid(
         rows = _worksheet_rows(path, sheet)
     else:
         rows = _text_rows(path, sep, encoding)
-    rows = {line: row for line, row in rows.items() if any(row)}
-    if not rows:
-        raise ValueError("The file is empty.")
-    cells = np.full((len(rows), max(map(len, rows.values()))), None)
-    for padded, row in zip(cells, rows.values(), strict=True):
-        padded[: len(row)] = row
-    grid = _trim(pd.DataFrame(cells, index=list(rows), dtype=object, copy=False), ids)
+    grid = _trim(_as_grid(rows), ids)
     lengths = grid.iloc[1:].notna().sum(axis=1)
     if lengths.nunique() > 1:
         usual = lengths.mode().iloc[0]
@@ -49,6 +47,26 @@ def read_grid(
             "missing cell, or for a separator inside a label or number that is not in quotes."
         )
     return grid
+
+
+def _as_grid(rows: Rows) -> pd.DataFrame:
+    """The rows that are not blank. No list is kept of any, since a table may have millions."""
+    lines, lengths = array("q"), array("q")
+
+    def filled() -> Iterator[list[str]]:
+        for line, row in rows:
+            if any(row):
+                lines.append(line)
+                lengths.append(len(row))
+                yield row
+
+    flat = np.fromiter(chain.from_iterable(filled()), object)
+    if not lines:
+        raise ValueError("The file is empty.")
+    is_present = np.arange(max(lengths)) < np.array(lengths)[:, None]
+    cells = np.full(is_present.shape, None)
+    cells[is_present] = flat
+    return pd.DataFrame(cells, index=np.array(lines), dtype=object, copy=False)
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
@@ -67,6 +85,11 @@ def split_header(grid: pd.DataFrame) -> pd.DataFrame:
     return grid.iloc[1:].set_axis(names, axis=1)
 
 
+def without_columns(table: pd.DataFrame, mask: np.ndarray) -> pd.DataFrame:
+    """pandas would copy the table even if none is left out."""
+    return table.loc[:, ~mask] if mask.any() else table
+
+
 def refuse_unnamed(names: pd.Index) -> None:
     if "" in names:
         raise ValueError(
@@ -75,7 +98,7 @@ def refuse_unnamed(names: pd.Index) -> None:
         )
 
 
-def _text_rows(path: Path, sep: str | None, encoding: str | None) -> dict[int, list[str]]:
+def _text_rows(path: Path, sep: str | None, encoding: str | None) -> Rows:
     with open_text(path, encoding) as file:
         if sep is None:
             sep = _find_separator(list(islice(filter(str.strip, file), _LINES_SAMPLED)))
@@ -85,7 +108,8 @@ def _text_rows(path: Path, sep: str | None, encoding: str | None) -> dict[int, l
             raise ValueError(f"{option('sep')} must be one character, not {sep!r}.")
         reader = _split(map(str.lstrip, file) if sep == " " else file, sep, strict=True)
         try:
-            return {reader.line_num: list(map(str.strip, row)) for row in reader}  # noqa: B035
+            for row in reader:  # equal cells share one string
+                yield reader.line_num, list(map(sys.intern, map(str.strip, row)))
         except csv.Error as error:
             raise ValueError(f"Line {reader.line_num} has bad quoting: {error}.") from error
 
@@ -114,17 +138,17 @@ def _find_separator(lines: list[str]) -> str:
     return " " if n_spaced_numbers > _SPACE_HANDICAP * evidence(best)[0] else best
 
 
-def _worksheet_rows(path: Path, sheet: str | None) -> dict[int, list[str]]:
+def _worksheet_rows(path: Path, sheet: str | None) -> Rows:
     require("openpyxl")
     sheets = pd.read_excel(
         path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
     )
     filled = [name for name, cells in sheets.items() if not cells.empty]
     if not filled:
-        return {}
+        return []
     tables = [name for name in filled if sheets[name].shape[1] > 1]  # not a sheet of notes
     cells = sheets[choose("sheet", sheet, filled if sheet else tables or filled)].to_numpy()
-    return {line: [str(cell).strip() for cell in row] for line, row in enumerate(cells, 1)}
+    return enumerate(([str(cell).strip() for cell in row] for row in cells), 1)
 
 
 def _trim(grid: pd.DataFrame, ids: Container[str]) -> pd.DataFrame:
@@ -145,4 +169,4 @@ def _trim(grid: pd.DataFrame, ids: Container[str]) -> pd.DataFrame:
     for row in [*doubtful, *range(bottom, len(grid))]:
         text = " ".join(cells[row][filled[row]])
         warnings.warn(f"Left out line {grid.index[row]} as a note: {text!r}.", stacklevel=2)
-    return grid.iloc[top:bottom, filled[top:bottom].any(axis=0)]
+    return without_columns(grid.iloc[top:bottom], ~filled[top:bottom].any(axis=0))

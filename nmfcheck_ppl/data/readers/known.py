@@ -67,7 +67,7 @@ class SplitLabel(NamedTuple):
 
     def fits(self, row: Any) -> bool:
         return len(row) > len(self.cells) and all(
-            map(re.fullmatch, self.cells, map(str, row), strict=True)
+            map(re.fullmatch, self.cells, map(str, row), strict=False)
         )
 
 

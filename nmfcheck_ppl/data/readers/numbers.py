@@ -10,6 +10,7 @@ import pandas as pd
 
 from ...runtime.spelling import option
 from ..labels import show
+from ..support import BLOCK
 
 Parse = Callable[[pd.DataFrame], np.ndarray]  # `to_numbers`, with its options set
 
@@ -44,7 +45,7 @@ def to_numbers(table: pd.DataFrame, decimal: str | None, blank: float | str | No
         return table.to_numpy(np.float64, na_value=fill)
 
     # A table of counts has few distinct cells, so each is parsed once.
-    codes, cells = pd.factorize(table.to_numpy(object, na_value="").ravel())
+    codes, cells = _distinct_cells(table)
     readings = [
         np.array([fill if cell == "" else _parse(str(cell), mark) for cell in cells])
         for mark in decimal or _NUMBER
@@ -74,7 +75,19 @@ def to_numbers(table: pd.DataFrame, decimal: str | None, blank: float | str | No
             f"{complete[1][differ][0]:.15g}. Pass {option('decimal', '.')} for the first, or "
             f"{option('decimal', ',')} for the second."
         )
-    return complete[0][codes].reshape(table.shape)
+    return complete[0][codes]
+
+
+def _distinct_cells(table: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
+    """Each cell's place among the distinct ones, found for a few rows at a time to save memory."""
+    places: dict[Any, int] = {}
+    codes, step = np.empty(table.shape, np.int32), 1 + BLOCK // table.shape[1]
+    for first in range(0, len(table), step):
+        block = table.iloc[first : first + step].to_numpy(object, na_value="")
+        local, found = pd.factorize(block.ravel())
+        among_all = np.array([places.setdefault(cell, len(places)) for cell in found])
+        codes[first : first + step] = among_all[local].reshape(block.shape)
+    return codes, list(places)
 
 
 def _parse(cell: str, mark: str) -> float:

@@ -9,7 +9,7 @@ from ...runtime.spelling import option
 from ..labels import show_some
 from . import known
 from .common import Contents, orient
-from .grids import refuse_unnamed
+from .grids import refuse_unnamed, without_columns
 from .known import matches
 from .layout import has_row_labels, labels_first, without_totals
 from .numbers import Parse, with_types
@@ -57,12 +57,12 @@ def from_wide(
         table = table.iloc[:, 1:]
     orientation = orientation or _find_orientation(corner, rows, table.columns)
     if orientation != "terms-by-docs":
-        table = table.loc[:, ~_summaries(table.columns, table.columns)]
+        table = without_columns(table, _summaries(table.columns, table.columns))
     elif not all_are_counts:
         is_annotation = matches(known.ANNOTATION, table.columns)
         if not known.TERMS_CORNER.fullmatch(corner):  # "start" and "end" may be samples
             _refuse_facts(table.columns[is_annotation], facts.columns)
-        table = table.loc[:, ~is_annotation]
+        table = without_columns(table, is_annotation)
     if table.shape[1] == 0:
         raise ValueError(
             f"The table has only one column. Pass {option('sep', ...)} if it has more."
