@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.decomposition import non_negative_factorization
 
 Factors = tuple[np.ndarray, np.ndarray]
+
+DEFAULT_FITS = Path(__file__).with_name("fasttopics_default_fits.csv")
 
 
 class Run(NamedTuple):
@@ -25,6 +28,11 @@ def deviance(X: sparse.csr_array, loadings: np.ndarray, factors: np.ndarray) -> 
     rates = sum(loadings[cells.row, t] * factors[cells.col, t] for t in range(loadings.shape[1]))
     total = loadings.sum(axis=0) @ factors.sum(axis=0)
     return 2 * float(cells.data @ np.log(cells.data / rates) - cells.data.sum() + total)
+
+
+def default_fits() -> pd.DataFrame:
+    """The seconds and deviance of fastTopics 0.7-24 on two threads, by counts and k."""
+    return pd.read_csv(DEFAULT_FITS, index_col=["counts", "k"])
 
 
 def has_fasttopics(rscript: str) -> bool:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,19 +14,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from sklearn.decomposition import NMF
 
 import nmfcheck_ppl as nc
 
-from . import cases, peers, study
+from . import cases, matrices, peers, study
 
-# fastTopics 0.7-24 on two threads, for when it is not at hand. Its default fit's deviance and
-# seconds; a warm refit's seconds; all on the machine whose yardstick is in targets.csv.
-DEFAULT_FITS = {
-    "pbmc_facs": (10_847_883, 88),
-    "sotu_passages": (5_152_197, 42),
-    "pcawg_sbs96": (2_436_041, 8.6),
-    "newsgroups": (19_228_702, 359),
-}
+# k, and the seconds of a warm refit by fastTopics 0.7-24 on two threads, for when it is not at
+# hand. They are of the machine whose yardstick is in targets.csv.
 REFITS = {
     "92x23": (10, 0.031),
     "breast21_sbs96": (5, 0.021),
@@ -44,6 +41,18 @@ TIMED_BOOTSTRAP = (
     "began = time.perf_counter(); nc.bootstrap(X, fit=fit, seed=0, progress=False); "
     "print(time.perf_counter() - began)"
 )
+MANY_TOPICS = """
+import time, scipy.sparse, nmfcheck_ppl as nc
+X, quiet = scipy.sparse.load_npz({path!r}), dict(seed=0, progress=False)
+nc.bootstrap(X[:30], 2, n_outer=39, **quiet)
+began = time.perf_counter()
+fit = nc.fit(X, 100, **quiet)
+fitted = time.perf_counter()
+nc.bootstrap(X, fit=fit, n_outer=39, **quiet)
+print(fitted - began, time.perf_counter() - fitted, fit.deviance)
+"""
+LOSSES = {"gaussian": 2, "tweedie:1.5": 0.5, "gamma": 0}  # scikit-learn's beta
+_SAME_LOSS = 1.00001
 
 
 def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
@@ -53,7 +62,7 @@ def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[floa
 
 
 def python(code: str, **environment: str) -> str:
-    command = [sys.executable, "-c", code]
+    command = [sys.executable, "-P", "-c", code]
     return subprocess.run(
         command, env=os.environ | environment, check=True, capture_output=True, text=True
     ).stdout
@@ -63,14 +72,39 @@ def scored(counts: nc.Counts, fit: nc.Fit) -> float:
     return peers.deviance(counts.matrix, fit.loadings.values, fit.factors.values)
 
 
+def beta_divergence(X: np.ndarray, rates: np.ndarray, beta: float) -> float:
+    if beta == 0:
+        return float(np.sum(X / rates - np.log(X / rates) - 1))
+    terms = X**beta + (beta - 1) * rates**beta - beta * X * rates ** (beta - 1)
+    return float(terms.sum() / (beta * (beta - 1)))
+
+
+def beside_scikit_learn(X: np.ndarray, k: int, family: str) -> dict[str, Any]:
+    """Each tool's default fit, with all of our starts; and ours less its further iterations."""
+    beta = LOSSES[family]
+    peer = NMF(k, beta_loss=beta, solver="cd" if beta == 2 else "mu", random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # it may stop at its limit of iterations
+        theirs, loadings = timed(peer.fit_transform, X)
+    ours, fit = timed(nc.fit, X, k, family=family, **study.QUIET)
+    rates = fit.loadings.values @ fit.factors.values.T, loadings @ peer.components_
+    our_loss, their_loss = (beta_divergence(X, each, beta) for each in rates)
+    clock = fit.history["seconds"]
+    as_low = clock[fit.history["deviance"] <= 2 * max(our_loss, their_loss) * _SAME_LOSS]
+    return {
+        "speed": theirs / ours,
+        "loss": f"{our_loss / their_loss:.4f}",
+        "speed to its loss": theirs / (ours - clock.iloc[-1] + as_low.iloc[0]),
+    }
+
+
 @dataclass
 class Bench:
     data: Path
     starts: Path
     rscript: str | None
     longest: float
+    released: Path | None
     slowness: dict[str, float] = field(default_factory=dict)  # this machine's, by the yardstick
-    default_seconds: dict[str, float] = field(default_factory=dict)
 
     def from_starts(self) -> pd.DataFrame:
         rows = {}
@@ -103,28 +137,6 @@ class Bench:
                 "ratio": theirs / ours,
                 "fastTopics": source,
                 "scikit-learn, s an iteration": yardstick,
-            }
-        return pd.DataFrame(rows).T
-
-    def from_nothing(self) -> pd.DataFrame:
-        rows = {}
-        for name, k in pd.read_csv(self.starts / "targets.csv", index_col=0)["k"].items():
-            counts, (deviance, seconds) = cases.load(name, self.data), DEFAULT_FITS[name]
-            theirs, source = seconds * self.slowness.get(name, np.nan), "yardstick"
-            if self.rscript and seconds <= self.longest:
-                (theirs, deviance, _), source = (
-                    peers.fasttopics(self.rscript, counts.matrix, k),
-                    "timed",
-                )
-            self.default_seconds[name] = theirs
-            ours, fit = timed(nc.fit, counts, k, seed=0, progress=False)
-            excess = f"{scored(counts, fit) / deviance - 1:+.1e}"
-            rows[name] = {
-                "ours, s": ours,
-                "fastTopics, s": theirs,
-                "ratio": theirs / ours,
-                "fastTopics": source,
-                "our deviance, relative": excess,
             }
         return pd.DataFrame(rows).T
 
@@ -183,6 +195,38 @@ class Bench:
         ]
         return (ours - best) / sd, min(run.seconds for run in runs)
 
+    def many_topics(self) -> pd.DataFrame:
+        """k = 100 on 300 x 400: a fit, and 39 outer replicates."""
+        checkouts = {"now": Path(nc.__file__).parents[1], "0.1.0": self.released}
+        with tempfile.TemporaryDirectory() as folder:
+            sparse.save_npz(path := f"{folder}/X.npz", cases.simulated(300, 400, 100, 300).matrix)
+            rows = {
+                name: python(MANY_TOPICS.format(path=path), PYTHONPATH=str(checkout)).split()
+                for name, checkout in checkouts.items()
+                if checkout
+            }
+        return pd.DataFrame(rows, ["fit, s", "bootstrap, s", "deviance"]).T
+
+    def select_k(self) -> pd.DataFrame:
+        counts, ks, rows = cases.load("pbmc_facs", self.data), range(2, 13, 2), {}
+        for seed in range(3):
+            quiet: Any = {"seed": seed, "progress": False}
+            one_fit = np.mean([timed(nc.fit, counts, k, **quiet)[0] for k in ks])
+            seconds, table = timed(nc.select_k, counts, ks, test=False, **quiet)
+            rows[seed] = seconds, seconds / one_fit, table["recommended"].idxmax()
+        return pd.DataFrame(rows, ["seconds", "in default fits", "k"]).T
+
+    def scikit_learn(self) -> pd.DataFrame:
+        rows = {}
+        for n, m, k in ((30, 40, 2), (200, 100, 5), (2000, 1000, 10)):  # the first compiles
+            rng = cases.generator("real values", n)
+            X = rng.gamma(10, rng.gamma(0.5, 1, (n, k)) @ rng.gamma(0.5, 1, (k, m)) / 10)
+            rows |= {f"{name}, {n} x {m}": beside_scikit_learn(X, k, name) for name in LOSSES}
+        for name in ("digits", "rnamix_celseq2"):
+            X = np.log1p(matrices.load(name, self.data).matrix.toarray())
+            rows[f"gaussian, log {name}"] = beside_scikit_learn(X, 10, "gaussian")
+        return pd.DataFrame(rows).T[len(LOSSES) :]
+
     def gibbs(self) -> pd.DataFrame:
         from .gibbs_speed import compare  # needs tomotopy
 
@@ -196,7 +240,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder:
             nc.save_result(idata, path := Path(folder, "result.nc"))
             size = path.stat().st_size / 1e6
-        theirs = self.default_seconds.get("sotu_passages", np.nan)
+        theirs = peers.default_fits().loc[("sotu_passages", 10), "seconds"]
         return pd.DataFrame(
             {"ours, s": ours, "in fastTopics fits": ours / theirs, "result, MB": size}, ["sotu"]
         )
@@ -217,7 +261,8 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["from_starts", "from_nothing", "bootstraps", "gibbs", "whole_check", "processes"]
+    parts = ["from_starts", "bootstraps", "many_topics", "select_k", "scikit_learn", "gibbs"]
+    parts += ["whole_check", "processes"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--starts", type=Path, required=True, help="targets.csv and NAME_start.npz")
@@ -228,10 +273,11 @@ def main() -> None:
         default=np.inf,
         help="use the yardstick for fastTopics runs of more seconds",
     )
+    parser.add_argument("--released", type=Path, help="a checkout of release 0.1.0")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
     rscript = args.rscript if peers.has_fasttopics(args.rscript) else None
-    bench = Bench(args.data, args.starts, rscript, args.longest)
+    bench = Bench(args.data, args.starts, rscript, args.longest, args.released)
     # Compile. It takes 39 replicates to reject, and so to reach the kernels that name the cause.
     nc.bootstrap(nc.datasets.breast_cancer(), 2, n_outer=39, tol=1e-6, progress=False)
     for part in args.parts:

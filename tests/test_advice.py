@@ -181,3 +181,12 @@ def test_too_few_blocks_give_no_verdict():
         nc.compare_groups(X, 2, block=np.arange(60) // 15, **options)
     )
     assert "No verdict on" not in nc.summary(nc.compare_groups(X, 2, **options))
+
+
+def test_a_large_matrix_hides_two_fifths_and_is_scored_on_the_same_scale(monkeypatch):
+    X, options = toys.counts(200, 100), {"test": False, "seed": 0}
+    whole = nc.select_k(X, [1, 3, 6], **options)
+    monkeypatch.setattr("nmfcheck_ppl.checks.selection.cross_validation._ENOUGH_HIDDEN", 1)
+    part = nc.select_k(X, [1, 3, 6], **options)
+    assert part["recommended"].idxmax() == 3 and (part["held_out"] != whole["held_out"]).all()
+    np.testing.assert_allclose(part["held_out"], whole["held_out"], rtol=0.05)

@@ -293,3 +293,20 @@ def test_the_dispersion_is_recovered(by):
         assert found[0] == pytest.approx(0.3, rel=0.12)
     else:
         assert found[::2].mean() < 0.2 and 0.42 < found[1::2].mean() < 0.75
+
+
+def test_the_search_beats_fasttopics_on_real_text():
+    """fastTopics 0.7-24's default fit of these passages at k = 20 ends at that deviance."""
+    counts = nc.datasets.state_of_the_union(300)
+    assert max(nc.fit(counts, 20, seed=seed).deviance for seed in range(3)) < 92_102
+
+
+@pytest.mark.parametrize("density", [0.05, 1])
+def test_least_squares_is_stationary_on_sparse_and_on_large_dense_values(density):
+    rng = np.random.default_rng(0)
+    X = rng.random((600, 2)) @ rng.random((2, 500)) * (rng.random((600, 500)) < density)
+    X += 0.1 * rng.normal(size=X.shape) * (X != 0)
+    fit = nc.fit(X, 2, family="gaussian", tol=1e-6, seed=0)
+    assert fit.history["deviance"].iloc[-1] == pytest.approx(np.sum((X - toys.rates_of(fit)) ** 2))
+    exact = [optimize.nnls(fit.factors.values, row)[0] for row in X[:20]]
+    np.testing.assert_allclose(fit.loadings[:20], exact, atol=0.01 * np.max(exact))

@@ -8,12 +8,15 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 from nmfcheck_ppl.families.family import as_family
+from nmfcheck_ppl.fits.prediction import FactorPrediction
 from nmfcheck_ppl.kernels import elementary, simd, token_tables
 from nmfcheck_ppl.kernels.batch import CountBatch
 from nmfcheck_ppl.kernels.packing import pack
 from nmfcheck_ppl.parameters.estimates import Estimates
 from nmfcheck_ppl.parameters.priors import Prior
 from nmfcheck_ppl.solver.estimator import Estimator
+from nmfcheck_ppl.solver.starts import clustered_start
+from nmfcheck_ppl.statistics.dispersion import excess_of
 
 from . import toys
 
@@ -63,7 +66,8 @@ def test_packing_keeps_every_cell(n_rows, n_columns, n_members, axis):
     ],
 )
 def test_the_two_passes_take_the_same_steps(family, prior, n_fixed, masked):
-    rng, k = np.random.default_rng(0), 9
+    """With a prior k is 20, at which the Numba pass solves through the Hessian's root."""
+    rng, k = np.random.default_rng(0), 20 if prior else 9
     folds = rng.integers(4, size=(1, 21)), rng.integers(4, size=(1, 45))
     X = toys.counts(21, 45, length=400) * (folds[1] != folds[0].T if masked else 1)
     start = Estimates.of(rng.uniform(20, 60, (1, 21, k)), rng.dirichlet([5] * 45, k).T[None])
@@ -93,6 +97,36 @@ def test_poisson_replicates_follow_the_poisson_law(rate, backend):
     law = stats.poisson(estimates.loadings[0] @ estimates.factors[0].T)
     uniforms = law.cdf(X - 1) + rng.random(X.shape) * (law.cdf(X) - law.cdf(X - 1))
     assert stats.kstest(uniforms.ravel(), "uniform").pvalue > 1e-4
+
+
+def test_replicates_on_the_device_are_measured_there_as_on_the_host():
+    rng, family = np.random.default_rng(0), as_family("poisson")
+    estimates = Estimates.of(rng.random((2, 20, 3)), rng.random((2, 30, 3)))
+    estimator = Estimator(family, None, 0, 0.01, "jax")
+    counts = estimator.simulate(rng.spawn(2), estimates)
+    refitted = estimator.refit(counts, estimates).estimates
+
+    def measured(batch):
+        prediction = FactorPrediction(batch, refitted, family)
+        return np.hstack(
+            [prediction.deviances, *excess_of(prediction)[0], *excess_of(prediction)[1]]
+        )
+
+    on_device = measured(counts)
+    assert "_on_host" not in vars(counts)
+    np.testing.assert_allclose(on_device, measured(CountBatch(*counts.arrays, counts.shape)), 1e-9)
+
+
+@given(st.integers(2, 20), st.sampled_from([30, 1e3, 1e12]), st.integers(0, 1000))
+@settings(derandomize=True, deadline=None, max_examples=15)
+def test_a_clustered_start_is_positive_and_parts_documents_with_no_common_term(k, length, seed):
+    rng, sides = np.random.default_rng(seed), np.arange(80) % 2
+    X = rng.poisson(length / 20 * (sides[:, None] == np.arange(40) % 2))
+    loadings, factors = clustered_start(CountBatch.of(sparse.csr_array(X)), k, rng)[:2]
+    assert (loadings > 0).all() and (factors > 0).all()
+    np.testing.assert_allclose(factors.sum(axis=1), 1)
+    on_one_side = factors[0, ::2].sum(axis=0)
+    assert on_one_side.min() < 0.25 and on_one_side.max() > 0.75
 
 
 @pytest.mark.parametrize("rate", [0.2, 1.5, 5])

@@ -139,7 +139,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add(
         "fit", "fit a model, and show its topics", counts,
         _value("FILE", "save the fit as netCDF", _path),
-        _MODEL | {"n_starts": _value("N", "random starts to race", int)} | _SEED,
+        _MODEL | {"n_starts": _value("N", "starts to race", int)} | _SEED,
     )  # fmt: skip
     ks = _value("LIST", "the numbers of topics, such as 2-6,8,10", _numbers) | {"required": True}
     add(

@@ -11,6 +11,7 @@ from ..runtime.threads import thread_map
 from .objective import Form, Problem
 from .sparse_pass import SparsePass
 
+_DENSE_FROM = 0.15  # the share of nonzeros from which a dense product is the faster
 _BLOCK_CELLS = 260_000
 
 
@@ -20,11 +21,12 @@ class GaussianPass(SparsePass):
     def __init__(self, batch: CountBatch, dtype: type) -> None:
         no_cells = np.zeros_like(batch.indptr), batch.indices[:0], batch.values[:0]
         super().__init__(CountBatch(*no_cells, batch.shape), dtype)
+        is_dense = len(batch.values) > _DENSE_FROM * math.prod(batch.shape)
         if "matrices" not in batch.layouts:
             views = map(batch.view, range(len(batch)))
-            batch.layouts["matrices"] = [X if batch.is_sparse else X.toarray() for X in views]
+            batch.layouts["matrices"] = [X.toarray() if is_dense else X for X in views]
         self.matrices, self.squares = batch.layouts["matrices"], batch.sum_of_squares
-        self.n_blocks = 1 if batch.is_sparse else 1 + math.prod(batch.shape[1:]) // _BLOCK_CELLS
+        self.n_blocks = 1 + is_dense * math.prod(batch.shape[1:]) // _BLOCK_CELLS
 
     def unvisited(
         self, form: Form, problem: Problem, axis: int, estimates: Estimates, folds: Folds

@@ -102,7 +102,7 @@ class Splitter:
         return found
 
     def searched(self, half: Half, n_starts: int, tol: float, rng: np.random.Generator) -> Half:
-        """From random starts, which know nothing of the whole's free topics."""
+        """From fresh starts, which know nothing of the whole's free topics."""
         if self.has_nothing_shared:
             return half
         estimator, factors = replace(self.estimator, tol=tol), half.estimates.factors[0]

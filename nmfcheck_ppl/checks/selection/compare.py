@@ -44,7 +44,7 @@ def select_k(
     progress: bool = True,
     **options: Any,
 ) -> pd.DataFrame:
-    """Compare numbers of topics by five-fold held-out likelihood, and recommend one.
+    """Compare numbers of topics by held-out likelihood, and recommend one.
 
     Parameters
     ----------
