@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 import pytest
 import xarray as xr
 from numpyro.infer.util import log_density
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import nmfcheck_ppl as nc
 from benchmarks import cases, user_models
@@ -132,8 +132,8 @@ def test_replicates_have_the_sites_mean_and_variance(law):
     """Fails by chance about once in 2,000 seeds."""
     counts = np.random.default_rng(4).multinomial(30, [0.1, 0.3, 0.6], 12)
     own = fitted(counts, by_term(law)).replicator
-    draws = own.simulate(np.random.default_rng(0).spawn(300), own.estimate(300)).reshape(-1, 3)
-    expected = law(own.program.moments(own.vector).sites["rates"])
+    draws = own.simulate(np.random.default_rng(0).spawn(300), own.estimate(300)).dense_rows(0, 3600)
+    expected = law(own.program.sites(own.vector)["rates"])
     assert (abs(draws.mean(axis=0) - expected.mean) < 4 * np.sqrt(expected.variance / 3600)).all()
     np.testing.assert_allclose(draws.var(axis=0), expected.variance, 0.17)
 
@@ -151,7 +151,7 @@ def test_a_law_with_totals_runs_on_a_second_data_set(law):
         totals = counts.sum(axis=1)
         own = fitted(counts, by_term(partial(law, totals))).replicator
         replicates = own.simulate(np.random.default_rng(0).spawn(2), own.estimate(2))
-        assert (replicates.sum(axis=2) == totals).all()
+        assert (replicates.row_totals == totals).all()
 
 
 def test_a_failing_predictive_check_leaves_the_bootstrap_and_the_posterior(monkeypatch):
@@ -271,7 +271,8 @@ def test_hidden_cells_do_not_reach_the_density():
     with jax.enable_x64(True):
         density = log_density(program, (SMALL + 99 * ~seen, seen), {}, {"rates": rates})[0]
     prior = stats.gamma.logpdf(rates, 2, scale=10).sum()
-    assert density == pytest.approx(stats.poisson.logpmf(SMALL, rates)[seen].sum() + prior)
+    weights = stats.poisson.logpmf(SMALL, rates) + special.gammaln(SMALL + 1)
+    assert density == pytest.approx(weights[seen].sum() + prior)
 
 
 def observe(rate, law=dist.Poisson):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from ..families.family import Family
 from ..families.negative_binomial import NegativeBinomial
@@ -88,12 +88,17 @@ class Moments(NamedTuple):
 class MomentPrediction:
     """By dense means and variances."""
 
-    dense: np.ndarray
+    counts: CountBatch
     moments: Sequence[Moments]
 
+    @property
+    def sites(self) -> list[dict[str, np.ndarray]]:
+        return [one.sites for one in self.moments]
+
     @cached_property
-    def counts(self) -> CountBatch:
-        return CountBatch.join([CountBatch.of(sparse.csr_array(matrix)) for matrix in self.dense])
+    def dense(self) -> np.ndarray:
+        n_members, n_docs, _ = self.counts.shape
+        return self.counts.dense_rows(0, n_members * n_docs).reshape(self.counts.shape)
 
     @cached_property
     def deviances(self) -> np.ndarray:
@@ -103,7 +108,7 @@ class MomentPrediction:
     def all_cells(self) -> Iterator[Cells]:
         rows, columns = np.arange(self.dense.shape[1])[:, None], np.arange(self.dense.shape[2])
         for member, one in enumerate(self.moments):
-            yield Cells(member, rows, columns, self.dense[member].astype(float), one.mean)
+            yield Cells(member, rows, columns, self.dense[member], one.mean)
 
     covering_cells = all_cells
 
@@ -125,4 +130,5 @@ class MomentPrediction:
 
     def select(self, rows: np.ndarray, columns: np.ndarray) -> Self:
         (sites, mean, variance), part = self.moments[0], np.ix_(rows, columns)
-        return type(self)(self.dense[0][part][None], [Moments(sites, mean[part], variance[part])])
+        counts = CountBatch.of(self.counts.view()[rows][:, columns])
+        return type(self)(counts, [Moments(sites, mean[part], variance[part])])

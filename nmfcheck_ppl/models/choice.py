@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from ..data.counts import Counts, as_counts
@@ -86,9 +85,9 @@ class ModelChoice:
                 "This posterior was sampled with another model, or other model_kwargs."
             )
         vector = read_vector(states, -1)
-        return UserModel(counts, UserReplicator(program, vector, np.ones(len(vector)), self.tol))
+        return UserModel(counts, UserReplicator(program, vector, self.tol))
 
     def _program(self, counts: Counts) -> Any:
-        from .user_program import Program
+        from .user_checks import checked_program
 
-        return Program.checked(self.model, self.model_kwargs, self.site, counts.shape)
+        return checked_program(self.model, self.model_kwargs, self.site, counts.shape)

@@ -1,89 +1,148 @@
-"""The posterior mode of a user's model, by Optax's L-BFGS: compiled once, a batch at a time."""
+"""The posterior mode of a user's model: the search on the data, and the refits of replicates."""
 
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
-from ..posterior.nuts import in_float64
-from .user_program import Program
+from ..kernels.batch import CountBatch
+from ..runtime.progress import progress_bar
+from ..runtime.seeds import stream
+from .user_curvature import EVEN, Curvature, rows_of
+from .user_descent import Minima, descend
+from .user_program import Objective, Program
 
-_MOST_ITERATIONS = 5000
-_BATCH_VALUES, _LARGEST_BATCH = 2_000_000, 4
-# Half the squared gradient is what a Newton step would gain at a curvature of 1, which the scales
-# aim at. The margin allows for directions that are this much flatter.
+ROUGH = 1e3  # the starts race at this many times the tolerance
+_N_STARTS = 8
+# Half the squared gradient is what a Newton step would gain at a curvature of 1, which `Curvature`
+# aims at. The margin allows for directions that are this much flatter.
 _FLATNESS = 1e-4
+# Up to this many parameters, refits share the data's whole Hessian. Beyond, it costs too much.
+_SMALL = 1500
+_EVEN_ITERATIONS, _REFIT_ITERATIONS = 100, 200  # before a fit gets a curvature of its own
+_ROUNDS = [20] * 30 + [200] * 22  # iterations for each curvature
+_STEEPEST = 1e30
+_FARTHEST = 25  # log units from 1 at which a positive parameter has collapsed or exploded
 
 
-class Modes(NamedTuple):
-    vectors: np.ndarray
-    potentials: np.ndarray
-    gradients: np.ndarray  # in the scaled coordinates
-    converged: np.ndarray
-    iterations: np.ndarray
-
-
-def modes_at_once(program: Program) -> int:
-    return int(np.clip(_BATCH_VALUES // np.prod(program.shape), 1, _LARGEST_BATCH))
+def search_mode(
+    program: Program, counts: CountBatch, init: Any, tol: float, seed: int, progress: bool
+) -> np.ndarray:
+    """Find the model's mode, or say why it has none."""
+    if program.size >= (n_cells := np.prod(program.shape)):
+        raise ValueError(
+            f"There is nothing to test: the model has {program.size:,} parameters for "
+            f"{n_cells:,} counts. Integrate out any latent variable that belongs to one cell."
+        )
+    starts = stream(seed, "starts").uniform(-1, 1, (_N_STARTS, program.size))
+    if init is not None:
+        starts = program.start_at(init, starts[0])[None]
+    with progress_bar(progress, "Fitting", len(starts) + 1, "runs") as bar:
+        race = []
+        for batch in np.array_split(starts, -(-len(starts) // program.batch_size)):
+            copies = CountBatch.join([counts] * len(batch))
+            found = find_modes(program, copies, batch, EVEN, ROUGH * tol, _EVEN_ITERATIONS)[0]
+            race += zip(found.values, found.points, strict=True)
+            bar.update(len(batch))
+        least, best = min(race, key=itemgetter(0))
+        if not np.isfinite(least):
+            raise ValueError(
+                "The model's density is not finite at any start. Check that it allows these counts "
+                "and that its rates are positive, or give init=."
+            )
+        _require_inside(program, best)
+        final = climb(program, counts, best, tol / 10)
+        bar.update()
+    _require_inside(program, final.points[0])
+    if not final.converged[0]:
+        slopes = program.unflatten(np.abs(final.gradients[0]))
+        steepest = max(slopes, key=lambda name: slopes[name].max(initial=0))
+        raise ValueError(
+            f"The model's mode is degenerate or out of reach: after {final.iterations[0]:,} L-BFGS "
+            f"iterations the density still rises along {steepest!r}. "
+            "Use a non-centred form or a tighter prior, or give init=."
+        )
+    return final.points[0]
 
 
 def find_modes(
-    program: Program, counts: np.ndarray, starts: np.ndarray, scales: np.ndarray, tol: float
-) -> Modes:
+    program: Program,
+    counts: CountBatch,
+    starts: np.ndarray,
+    curvature: Curvature,
+    tol: float,
+    most: int = _REFIT_ITERATIONS,
+) -> tuple[Minima, np.ndarray]:
+    """Fit a batch. Also says which members of a small model the shared curvature did not serve."""
+    is_small = program.size <= _SMALL
+    found = _descend(program, counts, starts, curvature, tol, most if is_small else 0)
+    retried = ~found.converged & is_small
+    for member in np.flatnonzero(~found.converged):
+        again = climb(program, counts[member], found.points[member], tol)
+        again.iterations[0] += found.iterations[member]
+        for whole, (own,) in zip(found, again, strict=True):
+            whole[member] = own
+    return found, retried
+
+
+def climb(program: Program, counts: CountBatch, start: np.ndarray, tol: float) -> Minima:
+    """Fit one matrix from any start. The curvature changes on the way, so it is measured again."""
+    iterations = 0
+    for most in _ROUNDS:
+        curvature = row_curvature(program, counts, start)
+        found = _descend(program, counts, start[None], curvature, tol, most)
+        iterations += found.iterations
+        if found.converged[0] or np.array_equal(start, found.points[0]):
+            break
+        start = found.points[0]
+    return found._replace(iterations=iterations)
+
+
+def shared_curvature(program: Program, counts: CountBatch, mode: np.ndarray) -> Curvature:
+    """For `find_modes`. A replicate's Hessian is close to the data's."""
+    if program.size > _SMALL:
+        return EVEN
+    return Curvature.measured(_objective(program, counts), mode, [np.arange(program.size)[None]])
+
+
+def row_curvature(program: Program, counts: CountBatch, vector: np.ndarray) -> Curvature:
+    """Within each row of each site, which takes only a few gradients."""
+    blocks = list(map(rows_of, program.unflatten(np.arange(program.size)).values()))
+    return Curvature.measured(_objective(program, counts), vector, blocks)
+
+
+def _descend(
+    program: Program,
+    counts: CountBatch,
+    starts: np.ndarray,
+    curvature: Curvature,
+    tol: float,
+    most: int,
+) -> Minima:
     """Fit each matrix from its start, to `tol` null standard deviations of the KL."""
-    gains = _FLATNESS * tol * np.sqrt(np.maximum(np.count_nonzero(counts, axis=(1, 2)), 1) / 2)
-    size, found = modes_at_once(program), []
-    for first in range(0, len(starts), size):
-        # A short batch repeats its last member, because another shape would compile again.
-        batch = np.minimum(np.arange(first, first + size), len(starts) - 1)
-        found.append(
-            _solver(program)(counts[batch].astype(float), starts[batch], gains[batch], scales)
-        )
-    return Modes(*(np.concatenate(parts)[: len(starts)] for parts in zip(*found, strict=True)))
+    gains = _FLATNESS * tol * np.sqrt(np.maximum(counts.row_nonzeros.sum(axis=1), 1) / 2)
+    return descend(_objective(program, counts), starts, curvature, gains, most)
 
 
-def natural_scales(program: Program, vector: np.ndarray, replicates: np.ndarray) -> np.ndarray:
-    """Each coordinate's standard error, from the variance of its gradient over replicates."""
-    gradients = [_gradient(program)(vector, counts.astype(float)) for counts in replicates]
-    return 1 / np.sqrt(1 + np.var(gradients, axis=0))
+def _objective(program: Program, counts: CountBatch) -> Objective:
+    """Infinite and flat wherever the model overflows, so that a step to there is refused."""
+    potentials = program.potentials(counts)
+
+    def objective(members: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = potentials(members, vectors)
+        is_lost = ~(np.isfinite(values) & (np.abs(gradients).max(axis=1) < _STEEPEST))
+        values[is_lost], gradients[is_lost] = np.inf, 0
+        return values, gradients
+
+    return objective
 
 
-@lru_cache(maxsize=4)
-def _gradient(program: Program) -> Callable[..., Any]:
-    return in_float64(jax.grad(program.potential))
-
-
-@lru_cache(maxsize=4)
-def _solver(program: Program) -> Callable[..., Any]:
-    lbfgs = optax.lbfgs()
-
-    def solve(counts: jax.Array, start: jax.Array, gain: jax.Array, scales: jax.Array) -> Any:
-        def objective(shift: jax.Array) -> jax.Array:
-            value = program.potential(start + scales * shift, counts)
-            return jnp.where(jnp.isnan(value), jnp.inf, value)
-
-        def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            shift, state, value, gradient, _ = carry
-            update, state = lbfgs.update(
-                gradient, state, shift, value=value, grad=gradient, value_fn=objective
+def _require_inside(program: Program, vector: np.ndarray) -> None:
+    """A real site may be of any size. It is told by a value that equals its coordinate."""
+    sites = program.sites(vector)
+    for name, part in program.unflatten(vector).items():
+        if np.abs(part).max(initial=0) > _FARTHEST and not np.array_equal(part, sites[name]):
+            raise ValueError(
+                f"The model's mode is degenerate: {name!r} runs to the edge of its support. A "
+                "scale that collapses needs a non-centred form, or a prior that avoids zero."
             )
-            latest = (optax.tree.get(state, name) for name in ("value", "grad"))
-            return shift + update, state, *latest, jnp.any(update != 0)
-
-        def go_on(carry: tuple[Any, ...]) -> jax.Array:
-            _, state, value, gradient, moved = carry
-            is_early = optax.tree.get(state, "count") < _MOST_ITERATIONS
-            return is_early & moved & jnp.isfinite(value) & (gradient @ gradient / 2 > gain)
-
-        zero = jnp.zeros_like(start)
-        first = zero, lbfgs.init(zero), *jax.value_and_grad(objective)(zero), True
-        shift, state, value, gradient, _ = jax.lax.while_loop(go_on, step, first)
-        converged = jnp.isfinite(value) & (gradient @ gradient / 2 <= gain)
-        iterations = optax.tree.get(state, "count")
-        return start + scales * shift, value, gradient, converged, iterations
-
-    return in_float64(jax.vmap(solve, in_axes=(0, 0, 0, None)))

@@ -1,9 +1,10 @@
 """A user's NumPyro model as functions of one unconstrained vector."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +12,19 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
-from numpyro.infer import init_to_uniform
 from numpyro.infer.util import potential_energy
 from numpyro.primitives import Messenger
+from scipy import sparse
 
-from ..families.negative_binomial import NegativeBinomial
-from ..fits.prediction import Moments
+from ..fits.prediction import MomentPrediction, Moments
+from ..kernels.batch import CountBatch
 from ..posterior.nuts import TRACING, in_float64, random_key
-from ..runtime.checkpoint import fingerprint
+from .user_laws import as_arrays, bare
 
-_MOST_CELLS = 20_000_000  # a user's model works on dense matrices
-MULTINOMIAL_LAWS = dist.MultinomialProbs, dist.MultinomialLogits
-# These have no zeros of their own.
-PLAIN_LAWS = (*MULTINOMIAL_LAWS, dist.Poisson, dist.GammaPoisson, dist.DirichletMultinomial)
+# Takes some members' numbers and their points, and gives their values and gradients.
+Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_BATCH_CELLS, _LARGEST_BATCH = 500_000, 64
 
 
 @dataclass(frozen=True)
@@ -40,61 +41,68 @@ class Program:
     kwargs: Mapping[str, Any] = field(compare=False)
     plates: Mapping[str, list[str | None]] = field(compare=False)  # for each axis of each site
 
-    @classmethod
-    def checked(
-        cls, model: Any, kwargs: Mapping[str, Any] | None, site: str, shape: tuple[int, int]
-    ) -> Self:
-        if not callable(model):
-            raise ValueError(f"model must be a NumPyro model function, not {model!r}.")
-        if shape[0] * shape[1] > _MOST_CELLS:
-            raise ValueError(
-                f"A model of your own needs the counts as a dense matrix. They have "
-                f"{shape[0] * shape[1]:,} cells; the limit is {_MOST_CELLS:,}."
-            )
-        kwargs = dict(kwargs or {})
-        with TRACING, jax.enable_x64(True):
-            trace = _first_trace(model, kwargs, site, shape)
-            latents = _latents(trace, site)
-            _check_site(trace, site, shape)
-            others = [s for name, s in trace.items() if s["type"] == "sample" and name != site]
-            densities = [other["fn"].log_prob(other["value"]) for other in others]
-            law = trace[site]["fn"]
-            probe = fingerprint(*map(np.asarray, (law.mean, law.variance, *densities)))
-        plates = {
-            n: _plates(s) for n, s in trace.items() if s["type"] in ("sample", "deterministic")
-        }
-        law = bare(law)
-        return cls(model, site, type(law), shape, latents, probe, not law.event_dim, kwargs, plates)
-
     @property
     def size(self) -> int:
         return sum(int(np.prod(shape)) for _, shape in self.latents)
 
+    @property
+    def batch_size(self) -> int:
+        """The most matrices to fit at once."""
+        return min(max(_BATCH_CELLS // math.prod(self.shape), 1), _LARGEST_BATCH)
+
     def __call__(self, counts: Any, seen: Any = None) -> None:
         """The model, with `counts` at its site; with `seen`, only its density on those cells."""
-        with _Score(self.site, seen):
+        with _Score(self, seen):
             handlers.condition(self.model, {self.site: counts})(**self.kwargs)
 
-    def moments(self, vector: np.ndarray) -> Moments:
-        return _compiled(_moments, self)(vector)
+    def observed(self, counts: CountBatch) -> Any:
+        """One matrix as the value of the counts' site."""
+        return counts.dense_rows(0, self.shape[0])
 
-    def simulate(self, vector: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """One replicate. NumPy draws the usual laws, because JAX's are wrong for large rates."""
-        mean, concentration = _compiled(_parameters, self)(vector)
-        if not np.isfinite(mean).all():
-            raise FloatingPointError("The model's mean is not finite, so it cannot be simulated.")
-        if issubclass(self.law, MULTINOMIAL_LAWS):
-            totals = np.maximum(mean.sum(axis=1, keepdims=True), 1e-300)
-            return rng.multinomial(np.rint(totals[:, 0]).astype(int), mean / totals)
-        if self.law is dist.Poisson:
-            return rng.poisson(mean)
-        if issubclass(self.law, dist.GammaPoisson):
-            return rng.poisson(rng.gamma(concentration, mean / concentration))
-        return _compiled(_draw, self)(vector, random_key(rng)).astype(np.int64)
+    def score(self, law: Any, value: Any) -> jax.Array:
+        """The log-probabilities, but for a constant."""
+        return quick.log_weight(value) if (quick := as_arrays(law)) else law.log_prob(value)
 
-    def log_probs(self, vector: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """A law over whole rows or matrices is scored in its Poisson form, cell by cell."""
-        return _compiled(_log_probs, self)(vector, counts.astype(float))
+    def potentials(self, counts: CountBatch) -> Objective:
+        """Minus the log density, but for a constant, and its gradient: for any of the members."""
+        room = self.batch_size  # every call has this shape, because another would compile again
+        matrices = counts.dense_rows(0, len(counts) * self.shape[0]).reshape(counts.shape)
+        with jax.enable_x64(True):
+            held = jax.device_put(_padded(matrices, room))
+
+        def objective(members: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            parts = []
+            for first in range(0, len(members), room):
+                batch = (_padded(array[first : first + room], room) for array in (members, vectors))
+                n = min(room, len(members) - first)
+                parts.append(compiled(_first_potentials, self)(n, *batch, held))
+            values, gradients = map(np.concatenate, zip(*parts, strict=True))
+            return values[: len(members)], gradients[: len(members)]
+
+        return objective
+
+    def sites(self, vector: np.ndarray) -> dict[str, np.ndarray]:
+        return compiled(_state, self)(vector)[0].sites
+
+    def predict(self, counts: CountBatch, vectors: np.ndarray) -> Any:
+        return MomentPrediction(counts, [compiled(_state, self)(one)[0] for one in vectors])
+
+    def simulate(self, vectors: np.ndarray, rngs: Sequence[np.random.Generator]) -> CountBatch:
+        matrices = np.empty((len(vectors), *self.shape), np.int64)
+        for i, (moments, law) in enumerate(map(compiled(_state, self), vectors)):
+            require_finite(moments.mean)
+            if law is None:
+                matrices[i] = compiled(_draw, self)(vectors[i], random_key(rngs[i]))
+            else:
+                matrices[i] = law.draw(rngs[i], self.shape)
+        rows = CountBatch.of(sparse.csr_array(matrices.reshape(-1, self.shape[1])))
+        return replace(rows, shape=matrices.shape)
+
+    def log_probs(
+        self, vector: np.ndarray, counts: CountBatch, rows: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        """Of some cells. A law over whole rows or matrices is scored in its Poisson form."""
+        return compiled(_log_probs, self)(vector, self.observed(counts))[rows, columns]
 
     def flatten(self, parts: Mapping[str, Any]) -> np.ndarray:
         return np.concatenate([np.ravel(parts[name]) for name, _ in self.latents])
@@ -103,9 +111,6 @@ class Program:
         ends = np.cumsum([int(np.prod(shape)) for _, shape in self.latents])
         pieces = zip(self.latents, [0, *ends], ends, strict=False)
         return {name: vector[first:last].reshape(shape) for (name, shape), first, last in pieces}
-
-    def potential(self, vector: jax.Array, counts: jax.Array) -> jax.Array:
-        return potential_energy(self, (counts, True), {}, self.unflatten(vector))
 
     def run(self, vector: jax.Array) -> tuple[dict[str, jax.Array], Any]:
         """The latent and deterministic sites' values, and the distribution of the counts."""
@@ -141,129 +146,74 @@ class Program:
 
     def _trace(self, choose: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
         model = handlers.substitute(self, substitute_fn=choose)
-        return handlers.trace(model).get_trace(jnp.zeros(self.shape))
+        return handlers.trace(model).get_trace(np.broadcast_to(0.0, self.shape))
 
 
 class _Score(Messenger):
-    """Scores the counts' site: only the cells that are seen, and quickly."""
+    """Scores the counts' site by the program's rule, and only the cells that are seen."""
 
-    def __init__(self, site: str, seen: Any) -> None:
-        self.site, self.seen = site, seen
+    def __init__(self, program: Program, seen: Any) -> None:
+        self.program, self.seen = program, seen
         super().__init__()
 
     def process_message(self, message: dict[str, Any]) -> None:
-        if message.get("name") != self.site or self.seen is None:
+        if message.get("name") != self.program.site or self.seen is None:
             return
-        law, x = bare(message["fn"]), message["value"]
-        if isinstance(law, dist.GammaPoisson):  # its own density is several times slower
-            terms = NegativeBinomial().log_prob(x, law.mean, 1 / jnp.asarray(law.concentration))
-        else:
-            terms = law.log_prob(x)
+        terms = self.program.score(bare(message["fn"]), message["value"])
         message["fn"] = dist.Unit(jnp.where(self.seen, terms, 0).sum())
         message["value"] = jnp.zeros(0)
 
 
+def require_finite(*arrays: np.ndarray) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise FloatingPointError("The model's mean is not finite, so it cannot be simulated.")
+
+
 @lru_cache(maxsize=16)
-def _compiled(function: Callable[..., Any], program: Program) -> Callable[..., Any]:
-    return in_float64(lambda vector, *args: function(program.shape, *program.run(vector), *args))
+def compiled(function: Callable[..., Any], program: Program) -> Callable[..., Any]:
+    return in_float64(partial(function, program))
 
 
-def _moments(shape: tuple[int, int], sites: dict[str, Any], law: Any) -> Moments:
-    moments: list[Any] = [jnp.broadcast_to(moment, shape) for moment in (law.mean, law.variance)]
-    return Moments(sites, *moments)
+@partial(jax.value_and_grad, argnums=1)
+def potential(program: Program, vector: jax.Array, counts: Any) -> jax.Array:
+    return potential_energy(program, (counts, True), {}, program.unflatten(vector))
 
 
-def _parameters(shape: tuple[int, int], sites: dict[str, Any], law: Any) -> tuple[Any, Any]:
+def _first_potentials(
+    program: Program, n: jax.Array, members: jax.Array, vectors: jax.Array, matrices: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A loop stays in the cache, and so is twice as fast as `vmap`. It also skips the padding."""
+
+    def fill(i: jax.Array, found: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        value, gradient = potential(program, vectors[i], matrices[members[i]])
+        return found[0].at[i].set(value), found[1].at[i].set(gradient)
+
+    return jax.lax.fori_loop(0, n, fill, (jnp.zeros(len(vectors)), jnp.zeros(vectors.shape)))
+
+
+def _padded(array: np.ndarray, length: int) -> np.ndarray:
+    whole = np.zeros((length, *array.shape[1:]), array.dtype)
+    whole[: len(array)] = array
+    return whole
+
+
+def _state(program: Program, vector: jax.Array) -> tuple[Moments, Any]:
     """Arrays alone: several of NumPyro's distributions cannot leave a compiled function."""
-    return jnp.broadcast_to(law.mean, shape), getattr(law, "concentration", None)
+    sites, law = program.run(vector)
+    moments: list[Any] = [jnp.broadcast_to(m, program.shape) for m in (law.mean, law.variance)]
+    return Moments(sites, *moments), as_arrays(law)
 
 
-def _draw(shape: tuple[int, int], sites: dict[str, Any], law: Any, key: jax.Array) -> jax.Array:
-    return law.expand(shape[: 2 - law.event_dim]).sample(key)
+def _draw(program: Program, vector: jax.Array, key: jax.Array) -> jax.Array:
+    law = program.run(vector)[1]
+    return law.expand(program.shape[: 2 - law.event_dim]).sample(key)
 
 
-def _log_probs(
-    shape: tuple[int, int], sites: dict[str, Any], law: Any, counts: jax.Array
-) -> jax.Array:
+def _log_probs(program: Program, vector: jax.Array, counts: jax.Array) -> jax.Array:
+    law = program.run(vector)[1]
     return (dist.Poisson(law.mean) if law.event_dim else law).log_prob(counts)
-
-
-def _plates(site: dict[str, Any]) -> list[str | None]:
-    shape = site["fn"].shape() if site["type"] == "sample" else jnp.shape(site["value"])
-    n_event = site["fn"].event_dim if site["type"] == "sample" else 0
-    plates = {(f.dim - n_event, f.size): f.name for f in site.get("cond_indep_stack", ())}
-    return [plates.get((axis, shape[axis])) for axis in range(-len(shape), 0)]
-
-
-def bare(law: Any) -> Any:
-    """A distribution without the wrappers of plates and `to_event`."""
-    while isinstance(law, dist.Independent | dist.ExpandedDistribution):
-        law = law.base_dist
-    return law
 
 
 def _constrained(parts: dict[str, Any], site: dict[str, Any]) -> Any:
     is_latent = site["type"] == "sample" and site["name"] in parts
     return biject_to(site["fn"].support)(jnp.asarray(parts[site["name"]])) if is_latent else None
-
-
-def _first_trace(
-    model: Callable[..., Any], kwargs: dict[str, Any], site: str, shape: tuple[int, int]
-) -> dict[str, Any]:
-    def choose(message: dict[str, Any]) -> Any:
-        if message["name"] == site:
-            return jnp.ones(shape)
-        return init_to_uniform(message) if message["type"] == "sample" else None
-
-    try:
-        started = handlers.substitute(handlers.seed(model, 0), substitute_fn=choose)
-        return handlers.trace(started).get_trace(**kwargs)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"The model does not run with model_kwargs {list(kwargs)} and counts of shape {shape}: "
-            f"{error}"
-        ) from error
-
-
-def _latents(trace: dict[str, Any], observed: str) -> tuple[tuple[str, tuple[int, ...]], ...]:
-    samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
-    if observed not in samples:
-        raise ValueError(
-            f"The model has no sample site {observed!r}. Name the counts' site with site=; "
-            f"the model has {list(samples)}."
-        )
-    for name, site in trace.items():
-        if site["type"] == "param":
-            raise ValueError(f"{name!r} is a numpyro.param. Make it a sample site with a prior.")
-        if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
-            raise ValueError(f"The plate {name!r} subsamples, but a test needs all the counts.")
-    latents = {n: s for n, s in samples.items() if n != observed and not s["is_observed"]}
-    if not latents:
-        raise ValueError("The model has no latent site to fit.")
-    for name, site in latents.items():
-        if site["fn"].support.is_discrete:
-            raise ValueError(
-                f"The latent site {name!r} is discrete, so it has no gradient. Sum it out."
-            )
-    return tuple(
-        (name, tuple(biject_to(site["fn"].support).inverse_shape(jnp.shape(site["value"]))))
-        for name, site in latents.items()
-    )
-
-
-def _check_site(trace: dict[str, Any], name: str, shape: tuple[int, int]) -> None:
-    site = trace[name]
-    law = bare(site["fn"])
-    kind = type(law).__name__
-    if isinstance(law, dist.MaskedDistribution) or site["scale"] is not None:
-        raise ValueError(f"The site {name!r} is masked or scaled, so it cannot be simulated.")
-    if tuple(site["fn"].shape()) != shape:
-        raise ValueError(
-            f"The site {name!r} has the shape {site['fn'].shape()}, but the counts have {shape}."
-        )
-    if not law.support.is_discrete:
-        raise ValueError(f"The site {name!r} is {kind}, which is not a distribution of counts.")
-    try:
-        _ = law.mean, law.variance
-    except NotImplementedError:
-        raise ValueError(f"The site {name!r} is {kind}, which has no mean or variance.") from None

@@ -10,18 +10,27 @@ from ..data.counts import Counts
 from ..families.family import Family
 from ..families.negative_binomial import NegativeBinomial
 from ..families.poisson import Multinomial, Poisson
-from ..fits.prediction import Moments
+from ..fits.prediction import FactorPrediction, MomentPrediction, Moments
 from ..parameters.estimates import Estimates
 from ..posterior.chains import Values, draw_coords
 from ..results.left_out import Lacking
 from ..results.netcdf import storable
-from .user_program import MULTINOMIAL_LAWS, Program
+from .user_laws import MULTINOMIAL_LAWS
+from .user_program import Program
+
+_NO_PRODUCT = (
+    "It needs a mean that is the product of non-negative `loadings` and `factors`, with at most a "
+    "multiplier for each document and each term."
+)
 
 
-def nearest_family(moments: Moments, law: type) -> Family:
+def nearest_family(prediction: FactorPrediction | MomentPrediction, law: type) -> Family:
     """The package's family whose variance is most like the model's."""
+    if isinstance(prediction, FactorPrediction):
+        return prediction.family
     if issubclass(law, MULTINOMIAL_LAWS):
         return Multinomial()
+    (moments,) = prediction.moments
     if np.allclose(moments.variance, moments.mean):
         return Poisson()
     dispersion = moments.dispersion
@@ -31,22 +40,28 @@ def nearest_family(moments: Moments, law: type) -> Family:
     return NegativeBinomial("shared" if by_term == by_doc else "term" if by_term else "doc")
 
 
-def topics_at(moments: Moments, family: Family) -> Estimates:
+def topics_at(prediction: FactorPrediction | MomentPrediction, family: Family) -> Estimates:
+    """With each topic's factors summing to 1."""
+    if isinstance(prediction, MomentPrediction):
+        one = _from_sites(prediction.moments[0], family)
+    elif (one := prediction.estimates).is_adjusted:
+        raise Lacking(_NO_PRODUCT)
+    masses = one.factors.sum(axis=1, keepdims=True)
+    return one._replace(loadings=one.loadings * masses, factors=one.factors / masses)
+
+
+def _from_sites(moments: Moments, family: Family) -> Estimates:
     """The sites `loadings` and `factors`, with any offsets of rows and columns folded in."""
     loadings, factors = _topic_sites(moments.sites, *moments.mean.shape)
     ratios = moments.mean / np.maximum(loadings @ factors.T, 1e-300)
     by_doc, by_term = ratios.mean(axis=1), ratios.mean(axis=0) / ratios.mean()
     if min(loadings.min(), factors.min()) < 0 or not np.allclose(ratios, np.outer(by_doc, by_term)):
-        raise Lacking(
-            "It needs a mean that is the product of non-negative `loadings` and `factors`, with at "
-            "most a multiplier for each document and each term."
-        )
-    loadings, factors = loadings * by_doc[:, None], factors * by_term[:, None]
-    masses, by, dispersion = factors.sum(axis=0), family.dispersion_by, np.ones(1)
+        raise Lacking(_NO_PRODUCT)
+    by, dispersion = family.dispersion_by, np.ones(1)
     if by:
         dispersion = np.median(moments.dispersion, {"term": 0, "doc": 1}.get(by))
         dispersion = np.maximum(dispersion, family.least_dispersion)
-    return Estimates.of([loadings * masses], [factors / masses], dispersion, by)
+    return Estimates.of([loadings * by_doc[:, None]], [factors * by_term[:, None]], dispersion, by)
 
 
 def site_group(

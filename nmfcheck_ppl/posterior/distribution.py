@@ -74,42 +74,51 @@ class FactorCounts(Distribution):
         if not family.skips_zeros:
             x = value.todense() if is_sparse else value
             return family.log_prob(1.0 * x, self.mean, self.dispersion).sum()
-        dispersions = by_term = jnp.broadcast_to(self.dispersion, (1, value.shape[1]))[0]
+        dispersions = self.term_dispersions
         if is_sparse:
             rows, columns = value.indices.T
             x, rates = value.data, jnp.sum(self.loadings[rows] * self.factors[columns], axis=1)
             if len(self.adjustments) > 1:
                 rates *= self.adjustments[self.groups[rows], columns]
-            dispersions = by_term[columns]
+            dispersions = dispersions[columns]
         else:
             x, rates = value, self.mean
-        # A zero's log-probability is linear in its rate, so each row's sum has a closed form.
-        losses = -family.log_prob(0.0, jnp.ones(len(by_term)), by_term)
-        masses = (self.adjustments * losses) @ self.factors
-        sizes, totals = (
-            jnp.sum(self.loadings * masses[self.groups], 1),
-            value @ jnp.ones(len(losses)),
-        )
+        losses, totals = self._zero_losses, value @ jnp.ones(value.shape[1])
         gains = family.log_prob(1.0 * x, rates, dispersions)
         gains += rates * (losses[columns] if is_sparse else losses)
-        return gains.sum() + family.row_log_probs(0, totals, sizes).sum()
+        return gains.sum() + self.log_prob_of_zeros(totals)
+
+    def log_prob_of_zeros(self, totals: Any) -> jax.Array:
+        """If the family skips the zeros: all but what the stored counts add, given rows' totals."""
+        masses = (self.adjustments * self._zero_losses) @ self.factors
+        sizes = jnp.sum(self.loadings * masses[self.groups], 1)
+        return self.family.row_log_probs(0, totals, sizes).sum()
+
+    @property
+    def term_dispersions(self) -> jax.Array:
+        return jnp.broadcast_to(self.dispersion, (1, len(self.factors)))[0]
+
+    @property
+    def _zero_losses(self) -> jax.Array:
+        """A zero's log-probability is linear in its rate, so each row's sum has a closed form."""
+        return -self.family.log_prob(0.0, jnp.ones(len(self.factors)), self.term_dispersions)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         # JAX's own samplers are wrong for large rates, or need memory for every token of a row.
         # The result has 32 bits, because a local `enable_x64` does not reach the callback.
         result = jax.ShapeDtypeStruct((*sample_shape, *self.event_shape), np.int32)
 
-        def draw(
-            key_data: Any, loadings: Any, factors: Any, dispersion: Any, *rest: Any
-        ) -> np.ndarray:
-            rng = generator_of(key_data)
-            one = Estimates.of([loadings], [factors], dispersion, self.family.dispersion_by)
-            one = one.adjusted(*rest)
+        def draw(key_data: Any, law: FactorCounts) -> np.ndarray:
+            rng, one = generator_of(key_data), law.estimates()
             batches = (self.family.simulate(rng, one) for _ in np.ndindex(sample_shape))
             matrices = [batch.matrix().toarray() for batch in batches]
             return np.array(matrices, result.dtype).reshape(result.shape)
 
-        arguments = jax.random.key_data(key), self.loadings, self.factors, self.dispersion
-        return jax.pure_callback(
-            draw, result, *arguments, self.adjustments, self.groups, vmap_method="sequential"
-        )
+        key_data = jax.random.key_data(key)
+        return jax.pure_callback(draw, result, key_data, self, vmap_method="sequential")
+
+    def estimates(self) -> Estimates:
+        """The parameters in NumPy, as a batch of one."""
+        sides = [self.loadings], [self.factors]
+        one = Estimates.of(*sides, np.asarray(self.dispersion), self.family.dispersion_by)
+        return one.adjusted(self.adjustments, self.groups)
