@@ -14,7 +14,7 @@ from ..posterior.distribution import FactorCounts
 from ..posterior.nuts import in_float64
 from ..runtime.checkpoint import fingerprint
 from .user_laws import bare
-from .user_program import Program
+from .user_program import Program, compiler_options
 from .user_sparse import SparseProgram
 
 _MOST_CELLS = 20_000_000  # of a dense matrix
@@ -37,7 +37,7 @@ def checked_program(
         own = jax.tree.leaves(law) if _is_sparse(law) else [law.mean, law.variance]
         return own + [other["fn"].log_prob(other["value"]) for other in others]
 
-    values = fingerprint(*map(np.asarray, in_float64(probe)()))
+    values = fingerprint(*map(np.asarray, in_float64(probe, **compiler_options(often=False))()))
     latents = tuple(
         (name, tuple(biject_to(s["fn"].support).inverse_shape(jnp.shape(s["value"]))))
         for name, s in _latents(trace, site).items()

@@ -1,4 +1,4 @@
-"""A density's curvature, as a change of coordinates that makes it about 1 in every direction."""
+"""A density's curvature, which turns a gradient into a step of about the right size and aim."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Curvature:
     """A Hessian that is zero outside some blocks of coordinates."""
 
     blocks: Sequence[np.ndarray]  # each is (block, coordinate): places in the vector
-    roots: Sequence[np.ndarray]  # of the blocks' inverses; they only steer, so 32 bits will do
+    inverses: Sequence[np.ndarray]  # of the blocks; they only steer, so 32 bits will do
 
     @classmethod
     def measured(
@@ -38,7 +38,7 @@ class Curvature:
         def gradients(vectors: np.ndarray) -> np.ndarray:
             return objective(np.zeros(len(vectors), int), vectors)[1]
 
-        rng, centre, roots = stream(0, "curvature"), gradients(vector[None]), []
+        rng, centre, inverses = stream(0, "curvature"), gradients(vector[None]), []
         for places in blocks:
             n_blocks, width = places.shape
             steps = _STEP * rng.choice([-1, 1], (n_blocks, 1))
@@ -47,23 +47,31 @@ class Curvature:
             hessians = ((gradients(moved) - centre)[:, places] / steps).swapaxes(0, 1)
             hessians += np.abs(centre[0, places, None]) * np.eye(width) / _STRIDE
             values, axes = np.linalg.eigh((hessians + hessians.mT) / 2)
-            scaled = np.float32(axes / np.maximum(np.abs(values), _LEAST)[:, None] ** 0.25)
-            roots.append(scaled @ scaled.mT)
-        return cls(blocks, roots)
+            scaled = np.float32(axes / np.maximum(np.abs(values), _LEAST)[:, None] ** 0.5)
+            inverses.append(scaled @ scaled.mT)
+        return cls(blocks, inverses)
 
-    def scaled(self, vectors: np.ndarray) -> np.ndarray:
-        """Steps from the even coordinates to the model's, or gradients the other way."""
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        """Each vector times the inverse Hessian."""
         result = vectors.copy()
-        for places, roots in zip(self.blocks, self.roots, strict=True):
+        for places, inverses in zip(self.blocks, self.inverses, strict=True):
             rows = _ROWS if places.shape[1] > _LARGEST_BLOCK else 1
             padded = np.zeros((-(-len(vectors) // rows) * rows, *places.shape), np.float32)
             padded[: len(vectors)] = vectors[:, places]
-            products = padded.reshape(-1, rows, *places.shape).swapaxes(1, 2) @ roots
+            products = padded.reshape(-1, rows, *places.shape).swapaxes(1, 2) @ inverses
             result[:, places] = products.swapaxes(1, 2).reshape(padded.shape)[: len(vectors)]
         return result
 
+    def jittered(self, vector: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Moved at random by half a standard error."""
+        result = vector.copy()
+        for places, inverses in zip(self.blocks, self.inverses, strict=True):
+            variances, axes = np.linalg.eigh(inverses)
+            result[places] += np.matvec(axes, rng.normal(0, np.sqrt(np.abs(variances)) / 2))
+        return result
 
-EVEN = Curvature((), ())  # it leaves the coordinates as they are
+
+EVEN = Curvature((), ())  # 1 in every direction
 
 
 def rows_of(places: np.ndarray) -> np.ndarray:

@@ -14,8 +14,8 @@ from .user_program import Objective, Program
 
 ROUGH = 1e3  # the starts race at this many times the tolerance
 _N_STARTS = 8
-# Half the squared gradient is what a Newton step would gain at a curvature of 1, which `Curvature`
-# aims at. The margin allows for directions that are this much flatter.
+# A fit stops when a Newton step would gain little. The margin allows for directions that are this
+# much flatter than the curvature says.
 _FLATNESS = 1e-4
 # Up to this many parameters, refits share the data's whole Hessian. Beyond, it costs too much.
 _SMALL = 1500
@@ -55,8 +55,8 @@ def search_mode(
         bar.update()
     _require_inside(program, final.points[0])
     if not final.converged[0]:
-        slopes = program.unflatten(np.abs(final.gradients[0]))
-        steepest = max(slopes, key=lambda name: slopes[name].max(initial=0))
+        gains = program.unflatten(final.gains[0])
+        steepest = max(gains, key=lambda name: gains[name].max(initial=0))
         raise ValueError(
             f"The model's mode is degenerate or out of reach: after {final.iterations[0]:,} L-BFGS "
             f"iterations the density still rises along {steepest!r}. "

@@ -150,9 +150,10 @@ class UserModel(Model):
         curvature = row_curvature(program, self.data.batch, mode.vector)
 
         def begin(rng: np.random.Generator) -> Chain:
-            (jitter,) = curvature.scaled(rng.standard_normal((1, program.size))) / 2
             arguments = program.observed(self.data.batch), np.array(True)
-            steps = self._nuts(mode.vector + jitter, schedule.warmup, rng, *arguments)
+            steps = self._nuts(
+                curvature.jittered(mode.vector, rng), schedule.warmup, rng, *arguments
+            )
             return (((step, rng), step.statistics) for step in steps)
 
         def record(state: tuple[Transition, np.random.Generator]) -> tuple[Values, Values]:

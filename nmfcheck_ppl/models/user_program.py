@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -24,7 +24,7 @@ from .user_laws import as_arrays, bare
 # Takes some members' numbers and their points, and gives their values and gradients.
 Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-_BATCH_CELLS, _LARGEST_BATCH = 500_000, 64
+_BATCH_CELLS, _LARGEST_BATCH = 1_000_000, 64
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Program:
             for first in range(0, len(members), room):
                 batch = (_padded(array[first : first + room], room) for array in (members, vectors))
                 n = min(room, len(members) - first)
-                parts.append(compiled(_first_potentials, self)(n, *batch, held))
+                parts.append(compiled(_first_potentials, self, often=True)(n, *batch, held))
             values, gradients = map(np.concatenate, zip(*parts, strict=True))
             return values[: len(members)], gradients[: len(members)]
 
@@ -89,10 +89,12 @@ class Program:
 
     def simulate(self, vectors: np.ndarray, rngs: Sequence[np.random.Generator]) -> CountBatch:
         matrices = np.empty((len(vectors), *self.shape), np.int64)
-        for i, (moments, law) in enumerate(map(compiled(_state, self), vectors)):
+        for i, vector in enumerate(vectors):
+            if not i or not np.array_equal(vector, vectors[i - 1]):
+                moments, law = compiled(_state, self)(vector)
             require_finite(moments.mean)
             if law is None:
-                matrices[i] = compiled(_draw, self)(vectors[i], random_key(rngs[i]))
+                matrices[i] = compiled(_draw, self, often=True)(vector, random_key(rngs[i]))
             else:
                 matrices[i] = law.draw(rngs[i], self.shape)
         rows = CountBatch.of(sparse.csr_array(matrices.reshape(-1, self.shape[1])))
@@ -170,8 +172,20 @@ def require_finite(*arrays: np.ndarray) -> None:
 
 
 @lru_cache(maxsize=16)
-def compiled(function: Callable[..., Any], program: Program) -> Callable[..., Any]:
-    return in_float64(partial(function, program))
+def compiled(function: Callable[..., Any], program: Program, *, often: bool = False) -> Any:
+    return in_float64(partial(function, program), **compiler_options(often=often))
+
+
+@cache
+def compiler_options(*, often: bool) -> dict[str, Any]:
+    """Optimising takes longer than a few hundred calls, and YNNPACK is slow on thin products."""
+    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    options |= {} if often else {"xla_backend_optimization_level": 0}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # XLA's options come and go, and they only save time
+        return {}
+    return options
 
 
 @partial(jax.value_and_grad, argnums=1)

@@ -34,7 +34,7 @@ class _Slopes(NamedTuple):
     totals: np.ndarray
 
     @classmethod
-    def of(cls, kind: int, counts: CountBatch, one: Estimates) -> "_Slopes":
+    def of(cls, kind: int, counts: CountBatch, one: Estimates) -> _Slopes:
         loadings, factors, by_row, by_column, adjustments, groups = (array[0] for array in one)
         odds, of_products, gain = by_row[0] * by_column, [], 0.0
         of_adjustments, of_odds = np.zeros(adjustments.shape), np.zeros(odds.shape)
@@ -70,7 +70,7 @@ class SparseProgram(Program):
             return law.log_prob(value)
         parameters = law.loadings, law.factors, law.adjustments, law.term_dispersions
         moves = [array - jax.lax.stop_gradient(array) for array in parameters]
-        stored = value.gain + sum(map(jnp.vdot, moves, value.slopes))
+        stored = value.gain + sum(map(jnp.vdot, moves, value.slopes, strict=True))
         return stored + law.log_prob_of_zeros(value.totals)
 
     def potentials(self, counts: CountBatch) -> Objective:
@@ -79,10 +79,10 @@ class SparseProgram(Program):
         def at(member: int, vector: np.ndarray) -> tuple[float, np.ndarray]:
             with np.errstate(all="ignore"):  # a step may overflow, and is then refused
                 slopes = _Slopes.of(kind, matrices[member], self._estimates(vector)[1])
-            return compiled(potential, self)(vector, slopes)
+            return compiled(potential, self, often=True)(vector, slopes)
 
         def objective(members: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values, gradients = zip(*map(at, members, vectors), strict=True)
+            values, gradients = zip(*map(at, members, vectors, strict=True), strict=True)
             return np.array(values), np.array(gradients)
 
         return objective
@@ -97,7 +97,7 @@ class SparseProgram(Program):
     def simulate(self, vectors: np.ndarray, rngs: Sequence[np.random.Generator]) -> CountBatch:
         estimates = [self._estimates(vector)[1] for vector in vectors]
         require_finite(*(one.sizes for one in estimates))
-        return CountBatch.join(list(map(self.family.simulate, rngs, estimates)))
+        return CountBatch.join(list(map(self.family.simulate, rngs, estimates, strict=True)))
 
     def log_probs(
         self, vector: np.ndarray, counts: CountBatch, rows: np.ndarray, columns: np.ndarray
@@ -108,5 +108,5 @@ class SparseProgram(Program):
         return self.family.log_prob(x, one.rates_at(rows, columns), dispersions)
 
     def _estimates(self, vector: np.ndarray) -> tuple[Values, Estimates]:
-        sites, law = compiled(Program.run, self)(vector)
+        sites, law = compiled(Program.run, self, often=True)(vector)
         return sites, law.estimates()

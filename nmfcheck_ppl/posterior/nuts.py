@@ -21,10 +21,10 @@ class Transition(NamedTuple):
     statistics: dict[str, Any]
 
 
-def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
+def in_float64(function: Callable[..., Any], **compiler_options: Any) -> Callable[..., Any]:
     """Compile a function, to run in double precision on any thread and to return NumPy arrays."""
 
-    @jax.jit
+    @partial(jax.jit, compiler_options=compiler_options)
     def compiled(*args: Any) -> Any:
         with TRACING:
             return function(*args)
