@@ -57,6 +57,17 @@ class Case(NamedTuple):
     kwargs: dict[str, Any]
 
 
+def case_of(name: str, counts: np.ndarray, k: int, design: np.ndarray) -> Case:
+    """The model's arguments for real counts, as the recipes choose them."""
+    totals, n_terms = counts.sum(axis=1), counts.shape[1]
+    kwargs: dict[str, Any] = {"n_terms": n_terms, "k": k}
+    if name == "dirichlet_multinomial":
+        return Case(counts, MODELS[name], kwargs | {"totals": totals})
+    if name == "with_covariates":
+        kwargs["design"] = design
+    return Case(counts, MODELS[name], kwargs | {"depth": totals / (n_terms * k)})
+
+
 def simulated(name: str, n_docs: int, n_terms: int, k: int, rng: np.random.Generator) -> Case:
     """Counts of which the model is true, drawn with NumPy alone."""
     depth = rng.uniform(0.5, 4, n_docs)

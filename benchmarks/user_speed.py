@@ -6,6 +6,7 @@ compiling the model itself is. A rival is stopped once it has lost by the margin
 
 import argparse
 import multiprocessing
+import resource
 import signal
 import sys
 import time
@@ -83,20 +84,56 @@ def refit_error(case: Case) -> float:
     return float((np.abs(found - exact).max(axis=1) / exact.std(axis=1)).max())
 
 
+def real_case(name: str, cells: Any) -> Case:
+    """99 cells drawn at random, on their 150 most frequent genes."""
+    rows = np.random.default_rng(0).choice(cells.shape[0], 99, replace=False)
+    matrix = cells.matrix[rows].toarray()
+    matrix = matrix[:, np.argsort(-matrix.sum(axis=0), kind="stable")[:150]]
+    kinds = pd.get_dummies(cells.metadata["celltype"].iloc[rows], dtype=float)
+    return recipes.case_of(name, matrix, 3, kinds[kinds.sum().nlargest(2).index].to_numpy())
+
+
+def whole_and_sparse(folder: Path) -> dict[str, float]:
+    """A sparse program on all of pbmc_facs, where one dense matrix of floats takes 507 MB."""
+    import nmfcheck_ppl as nc
+
+    from . import cases
+
+    def run(counts: Any) -> Any:
+        model = {"model": nc.models.poisson_nmf}
+        model["model_kwargs"] = {"prior": nc.Prior().scaled_to(counts, 4)}
+        return nc.bootstrap(counts, n_outer=2, seed=0, progress=False, **model)["bootstrap"]
+
+    run(nc.datasets.state_of_the_union(30))
+    cells = cases.load("pbmc_facs", folder)
+    before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+    test = run(cells)
+    return {
+        "core-seconds": time.process_time() - began,
+        "added MB": (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1000,
+        **{name: test.attrs[name] for name in ("n_refits", "n_unconverged", "mean_iterations")},
+    }
+
+
 def main() -> None:
     from . import cases, study
 
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="folder with pbmc_facs/")
     parser.add_argument("--release", type=Path, help="folder with an earlier nmfcheck_ppl/")
-    parser.add_argument("--margin", type=float, default=15, help="stop it at this ratio")
-    parser.add_argument("--only", default="", help="run only the models that contain this text")
+    parser.add_argument("--margin", type=float, default=10, help="stop it at this ratio")
+    parser.add_argument("--only", default="", help="run only the cases that contain this text")
     args, rows = parser.parse_args(), {}
+    if args.only in "sparse":
+        print("The whole of pbmc_facs:", whole_and_sparse(args.data), flush=True)
     for name in (name for name in recipes.MODELS if args.only in name):
-        shape = (30, 20) if name == "with_offset" else (99, 150)
-        case = recipes.simulated(name, *shape, 3, cases.generator("users' speed", name))
+        if name == "with_offset":
+            case = recipes.simulated(name, 30, 20, 3, np.random.default_rng(0))
+        else:
+            case = real_case(name, cases.load("pbmc_facs", args.data))
         own = core_seconds(ours, case)
         assert own is not None
-        rivals: dict[str, Any] = {"NUTS": (nuts, 2)}
+        rivals: dict[str, Any] = {"NUTS": (nuts, 1)}
         if args.release:
             rivals["release"] = partial(ours, release=args.release), args.margin
         rows[name] = row = {"core-seconds": own, "refit error": refit_error(case)}
@@ -104,7 +141,8 @@ def main() -> None:
             theirs = core_seconds(side, case, margin * own)
             row[f"{rival} over ours"] = theirs / own if theirs else f"over {margin:g}"
         print(name, row, flush=True)
-    study.show("A default bootstrap", pd.DataFrame(rows).T)
+    if rows:
+        study.show("A default bootstrap", pd.DataFrame(rows).T)
 
 
 if __name__ == "__main__":

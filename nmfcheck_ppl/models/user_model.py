@@ -235,6 +235,7 @@ class UserModel(Model):
 def fit_user_model(
     counts: Counts, program: Program, init: Any, tol: float, seed: int, progress: bool
 ) -> UserModel:
+    init = program.guess(counts, seed) if init is None else init
     with serial_blas():
         vector = search_mode(program, CountBatch.of(counts.matrix), init, tol, seed, progress)
         return _at_mode(counts, program, vector, tol)

@@ -16,6 +16,7 @@ from numpyro.infer.util import potential_energy
 from numpyro.primitives import Messenger
 from scipy import sparse
 
+from ..data.counts import Counts
 from ..fits.prediction import MomentPrediction, Moments
 from ..kernels.batch import CountBatch
 from ..posterior.nuts import TRACING, in_float64, random_key
@@ -120,6 +121,10 @@ class Program:
         kept = {name: s for name, s in trace.items() if name in dict(self.latents)}
         kept |= {name: s for name, s in trace.items() if s["type"] == "deterministic"}
         return {name: site["value"] for name, site in kept.items()}, bare(trace[self.site]["fn"])
+
+    def guess(self, counts: Counts, seed: int) -> dict[str, np.ndarray] | None:
+        """Values for some sites that spare the search its random starts."""
+        return None
 
     def start_at(self, values: Mapping[str, Any], vector: np.ndarray) -> np.ndarray:
         """`vector`, with the named sites set to `values`."""

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..data.counts import Counts
 from ..families.family import Family
+from ..fits.fitting import fit
 from ..fits.prediction import FactorPrediction
 from ..kernels.batch import CountBatch, add_at
 from ..kernels.cell_terms import BURSTY, cell
@@ -16,6 +18,8 @@ from ..parameters.estimates import Estimates
 from ..posterior.chains import Values
 from ..posterior.distribution import FactorCounts, observed
 from .user_program import Objective, Program, compiled, potential, require_finite
+
+_FLOOR = 1e-3  # of the mean; it lifts the zeros of a fit into the support
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +90,25 @@ class SparseProgram(Program):
             return np.array(values), np.array(gradients)
 
         return objective
+
+    def guess(self, counts: Counts, seed: int) -> Values | None:
+        """The package's own fit, if the topics are latent sites, as in its programs."""
+        sites, one = self._estimates(np.zeros(self.size))
+        if not {"loadings", "factors"} <= dict(self.latents).keys():
+            return None
+        are_shares = self.family.fixes_totals
+        own = sites["factors"].T if are_shares else sites["factors"]
+        is_direct = are_shares or np.array_equal(sites["loadings"], one.loadings[0])
+        if not (is_direct and np.array_equal(own, one.factors[0])):
+            return None
+        found = fit(counts, own.shape[1], seed=seed, progress=False)
+        loadings, factors = (
+            side + _FLOOR * side.mean() for side in (found.loadings.values, found.factors.values)
+        )
+        loadings, factors = loadings * factors.sum(axis=0), factors / factors.sum(axis=0)
+        if are_shares:
+            return {"loadings": loadings / loadings.sum(axis=1)[:, None], "factors": factors.T}
+        return {"loadings": loadings, "factors": factors}
 
     def sites(self, vector: np.ndarray) -> Values:
         return self._estimates(vector)[0]
