@@ -69,17 +69,20 @@ def case_of(name: str, counts: np.ndarray, k: int, design: np.ndarray) -> Case:
 
 
 def simulated(name: str, n_docs: int, n_terms: int, k: int, rng: np.random.Generator) -> Case:
-    """Counts of which the model is true, drawn with NumPy alone."""
-    depth = rng.uniform(0.5, 4, n_docs)
+    """Counts of which the model is true, drawn with NumPy alone.
+
+    The arguments depend only on the sizes, so all the trials of a study share compiled code.
+    """
+    depth = np.linspace(0.5, 4, n_docs)
     rates = depth[:, None] * (rng.gamma(1, 1, (n_docs, k)) @ rng.gamma(1, 1, (k, n_terms)))
     kwargs: dict[str, Any] = {"depth": depth, "n_terms": n_terms, "k": k}
     if name == "dirichlet_multinomial":
-        totals = rng.poisson(n_terms * k * kwargs.pop("depth"))
+        totals = (n_terms * k * kwargs.pop("depth")).astype(int)
         shares = [rng.dirichlet(3 * n_terms * row / row.sum()) for row in rates]
         return Case(rng.multinomial(totals, shares), MODELS[name], kwargs | {"totals": totals})
     if name == "zero_inflated":
         rates *= rng.gamma(5, 1 / 5, rates.shape) * (rng.random(rates.shape) > 0.15)
     if name == "with_covariates":
-        kwargs["design"] = np.column_stack([rng.normal(size=n_docs), rng.integers(2, size=n_docs)])
+        kwargs["design"] = np.column_stack([np.cos(np.arange(n_docs)), np.arange(n_docs) % 2])
         rates *= np.exp(kwargs["design"] @ rng.normal(0, 0.3, (2, n_terms)))
     return Case(rng.poisson(rates), MODELS[name], kwargs)

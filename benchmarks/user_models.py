@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 
 import nmfcheck_ppl as nc
 from nmfcheck_ppl.reporting.verdict import verdict
 
-from . import cases, study
+from . import cases, recipes, study
 
 N_DOCS, N_TERMS, K, LENGTH, SIZE = 40, 30, 3, 1000, 20
 FAULTS = {  # a free dispersion hides a missing topic, so the negative binomial has another fault
@@ -19,6 +20,7 @@ FAULTS = {  # a free dispersion hides a missing topic, so the negative binomial 
 }
 SIZES = {f"{family}/{fault}": 30 for family, faults in FAULTS.items() for fault in faults}
 SIZES["negative_binomial/none"] = 150  # the first 30 are reported as pairs; all measure the level
+SIZES |= {f"recipe/{name}": 100 for name in recipes.MODELS}
 N_OUTER = {"poisson": 199, "negative_binomial": 79}
 
 
@@ -56,8 +58,23 @@ def draw(family: str, fault: str, rng: np.random.Generator) -> np.ndarray:
     return cases.zero_inflated(counts, 0.15 * (fault == "zeros"), rng)
 
 
+def true_recipe(name: str, index: int) -> dict[str, Any]:
+    case = recipes.simulated(name, 30, 24, 2, cases.generator("true recipes", name, index))
+    model = {"model": case.model, "model_kwargs": case.kwargs}
+    idata = nc.bootstrap(case.counts, n_outer=39, seed=index, progress=False, **model)
+    test, rejected = idata["bootstrap"], verdict(idata).rejected
+    return {
+        "rejected": bool(rejected),
+        "no verdict": rejected is None,
+        "z": test["z"][0].item(),
+        "unconverged": test.attrs["n_unconverged"],
+    }
+
+
 def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
     family, fault = cell.split("/")
+    if family == "recipe":
+        return true_recipe(fault, index)
     counts, row = draw(family, fault, cases.generator("hand-written models", cell, index)), {}
     for name, model in (("ours", {"k": K, "family": family}), ("user", {"model": MODELS[family]})):
         found = verdict(
@@ -70,6 +87,16 @@ def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
 
 def main() -> None:
     runs = study.run("user_models", trial, SIZES, study.arguments(__doc__))
+    is_recipe = runs["cell"].str.startswith("recipe")
+    if is_recipe.any():
+        true = runs[is_recipe].groupby("cell", sort=False)
+        table = true[["rejected", "no verdict", "unconverged"]].sum()
+        study.show("True recipes", table.assign(runs=true.size(), z=true["z"].mean()))
+    if not is_recipe.all():
+        _show_pairs(runs[~is_recipe].copy())
+
+
+def _show_pairs(runs: pd.DataFrame) -> None:
     outcomes = runs.astype(str)
     runs["same verdict"] = outcomes["ours rejected"] == outcomes["user rejected"]
     runs["and first cause"] = runs["same verdict"] & (runs["ours cause"] == runs["user cause"])

@@ -228,7 +228,7 @@ def _excess_zeros(signs: xr.Dataset) -> list[Cause]:
     if z < CLEAR_Z or lost < _FEWEST_LOST or gain < _ZEROS_GAIN:
         return []
     evidence = f"About {lost:.0%} of the cells that expect a count are zero, whatever the noise."
-    step = "look for missing data, or check a zero-inflated model of your own with model="
+    step = "look for missing data, or test the zero-inflated model of docs/recipes.md with model="
     return [Cause("excess zeros", evidence, (step,))]
 
 

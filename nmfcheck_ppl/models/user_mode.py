@@ -42,18 +42,18 @@ def search_mode(
         for batch in np.array_split(starts, -(-len(starts) // program.batch_size)):
             copies = CountBatch.join([counts] * len(batch))
             found = find_modes(program, copies, batch, EVEN, ROUGH * tol, _EVEN_ITERATIONS)[0]
-            race += zip(found.values, found.points, strict=True)
+            race += zip(found.values, found.points, found.converged, strict=True)
             bar.update(len(batch))
-        least, best = min(race, key=itemgetter(0))
+        least, best, has_settled = min(race, key=itemgetter(0))
         if not np.isfinite(least):
             raise ValueError(
                 "The model's density is not finite at any start. Check that it allows these counts "
                 "and that its rates are positive, or give init=."
             )
-        _require_inside(program, best)
+        _require_inside(program, best, has_settled)
         final = climb(program, counts, best, tol / 10)
         bar.update()
-    _require_inside(program, final.points[0])
+    _require_inside(program, final.points[0], final.converged[0])
     if not final.converged[0]:
         gains = program.unflatten(final.gains[0])
         steepest = max(gains, key=lambda name: gains[name].max(initial=0))
@@ -137,11 +137,14 @@ def _objective(program: Program, counts: CountBatch) -> Objective:
     return objective
 
 
-def _require_inside(program: Program, vector: np.ndarray) -> None:
-    """A real site may be of any size. It is told by a value that equals its coordinate."""
-    sites = program.sites(vector)
+def _require_inside(program: Program, vector: np.ndarray, has_settled: bool) -> None:
+    """At a mode, a few of a site's values may be tiny, as a rare term's factors are.
+
+    A real site may be of any size. It is told by a value that equals its coordinate.
+    """
+    sites, extent = program.sites(vector), np.median if has_settled else np.max
     for name, part in program.unflatten(vector).items():
-        if np.abs(part).max(initial=0) > _FARTHEST and not np.array_equal(part, sites[name]):
+        if part.size and extent(np.abs(part)) > _FARTHEST and not np.array_equal(part, sites[name]):
             raise ValueError(
                 f"The model's mode is degenerate: {name!r} runs to the edge of its support. A "
                 "scale that collapses needs a non-centred form, or a prior that avoids zero."
