@@ -1,7 +1,8 @@
 """The default bootstrap of users' models, beside an earlier release's and beside NumPyro's NUTS.
 
 Each side runs in a fresh process. It first runs a tiny model, so that imports are not timed, but
-compiling the model itself is. A rival is stopped once it has lost by the margin asked for.
+compiling the model itself is. NUTS is stopped once it has taken as long as ours, and the release
+once it has taken 10 times as long. The release runs some replicates, whose time is scaled to all.
 """
 
 import argparse
@@ -28,16 +29,27 @@ from .recipes import Case
 
 # The package is imported inside the functions, because a process may need the earlier release's.
 
-_CHECKED_REFITS = 16
+_CHECKED_REFITS, _DEFAULT_OUTER = 16, 199
 
 
-def ours(case: Case, n_outer: int | None = None, release: Path | None = None) -> None:
-    if release:
-        sys.path.insert(0, str(release))
+def ours(case: Case, n_outer: int = _DEFAULT_OUTER, **options: Any) -> None:
     import nmfcheck_ppl as nc
 
     model = {"model": case.model, "model_kwargs": case.kwargs}
-    nc.bootstrap(case.counts, n_outer=n_outer, seed=0, progress=False, **model)
+    nc.bootstrap(case.counts, n_outer=n_outer, seed=0, progress=False, **model, **options)
+
+
+def earlier(folder: Path, case: Case, n_outer: int) -> float:
+    """Runs the release in `folder`, and returns the time that the other replicates would take."""
+    sys.path.insert(0, str(folder))
+    times = []  # a statistic is first taken of the data, and last of the last replicate
+
+    def clock(*_: Any) -> float:
+        times.append(time.process_time())
+        return len(times) % 7
+
+    ours(case, n_outer, statistics={"clock": clock})
+    return (times[-1] - times[0]) * (_DEFAULT_OUTER / n_outer - 1)
 
 
 def nuts(case: Case, draws: int = 1000) -> None:
@@ -50,19 +62,21 @@ def nuts(case: Case, draws: int = 1000) -> None:
     jax.block_until_ready(mcmc.get_samples())
 
 
-def _timed(side: Callable[..., None], case: Case, limit: float) -> float:
+def _timed(side: Callable[..., Any], case: Case, limit: float, *size: int) -> float:
     side(recipes.simulated("with_offset", 12, 11, 2, np.random.default_rng(0)), 4)
     signal.setitimer(signal.ITIMER_PROF, limit)  # it ends the process
     began = time.process_time()
-    side(case)
-    return time.process_time() - began
+    spared = side(case, *size) or 0
+    return time.process_time() - began + spared
 
 
-def core_seconds(side: Callable[..., None], case: Case, limit: float = 0) -> float | None:
+def core_seconds(
+    side: Callable[..., Any], case: Case, limit: float = 0, *size: int
+) -> float | None:
     """None if it ran out of time."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
-            return pool.submit(_timed, side, case, limit).result()
+            return pool.submit(_timed, side, case, limit, *size).result()
         except BrokenProcessPool:
             return None
 
@@ -121,25 +135,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="folder with pbmc_facs/")
     parser.add_argument("--release", type=Path, help="folder with an earlier nmfcheck_ppl/")
-    parser.add_argument("--margin", type=float, default=10, help="stop it at this ratio")
-    parser.add_argument("--only", default="", help="run only the cases that contain this text")
+    parser.add_argument(
+        "--replicates", type=int, default=16, help="that it runs of the larger cases"
+    )
+    names = ["sparse", *recipes.MODELS]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     args, rows = parser.parse_args(), {}
-    if args.only in "sparse":
+    if "sparse" in args.only:
         print("The whole of pbmc_facs:", whole_and_sparse(args.data), flush=True)
-    for name in (name for name in recipes.MODELS if args.only in name):
+    for name in (name for name in args.only if name != "sparse"):
         if name == "with_offset":
             case = recipes.simulated(name, 30, 20, 3, np.random.default_rng(0))
         else:
             case = real_case(name, cases.load("pbmc_facs", args.data))
         own = core_seconds(ours, case)
         assert own is not None
-        rivals: dict[str, Any] = {"NUTS": (nuts, 1)}
+        rivals: dict[str, Any] = {"NUTS": (nuts, case, own)}
         if args.release:
-            rivals["release"] = partial(ours, release=args.release), args.margin
+            n_outer = _DEFAULT_OUTER if name == "with_offset" else args.replicates
+            rivals["release"] = partial(earlier, args.release), case, 10 * own, n_outer
         rows[name] = row = {"core-seconds": own, "refit error": refit_error(case)}
-        for rival, (side, margin) in rivals.items():
-            theirs = core_seconds(side, case, margin * own)
-            row[f"{rival} over ours"] = theirs / own if theirs else f"over {margin:g}"
+        for rival, run in rivals.items():
+            theirs = core_seconds(*run)
+            row[f"{rival} over ours"] = theirs / own if theirs else f"over {run[2] / own:.0f}"
         print(name, row, flush=True)
     if rows:
         study.show("A default bootstrap", pd.DataFrame(rows).T)
