@@ -30,6 +30,7 @@ nav:
   - catalogues.md
   - bayesian.md
   - own-models.md
+  - recipes.md
   - plots.md
   - command-line.md
   - scale.md
@@ -40,6 +41,7 @@ nav:
       - studies/advice.md
       - studies/catalogues.md
       - studies/bayesian.md
+      - studies/own-models.md
       - studies/conclusions.md
       - performance.md
   - api.md

@@ -216,7 +216,8 @@ def test_a_negative_binomial_with_excess_zeros_is_told_so():
     assert idata["bootstrap"]["statistic"].values[0] == "lower_tail"
     ours = nc.fit(counts, 3, family="negative_binomial", seed=0).dispersion
     assert float(idata["fit"]["dispersion"]) == pytest.approx(float(ours), rel=0.25)
-    assert "Likely cause: excess zeros" in nc.summary(idata)
+    text = nc.summary(idata)
+    assert "Likely cause: excess zeros" in text and "docs/recipes.md" in text
 
 
 def with_size(prior):
