@@ -13,6 +13,7 @@ from scipy import sparse, special
 
 import nmfcheck_ppl as nc
 from benchmarks import recipes
+from nmfcheck_ppl.checks.bootstrap import procedure
 from nmfcheck_ppl.kernels.batch import CountBatch
 from nmfcheck_ppl.models.user_checks import checked_program
 from nmfcheck_ppl.models.user_laws import as_arrays, log_rising
@@ -106,20 +107,21 @@ def test_the_objective_is_numpyros_potential_but_for_a_constant(model, kwargs):
 
 
 @pytest.mark.integration
-def test_a_sparse_program_is_never_made_dense():
+def test_a_sparse_program_is_never_made_dense(monkeypatch):
     """A dense matrix would take 800 MB, and is five times what other models may have."""
     rng, n = np.random.default_rng(0), 10_000
     places = np.repeat(np.arange(n), 8), rng.integers(n, size=8 * n)
     counts = sparse.csr_array((np.ones(8 * n, int), places), shape=(n, n))
     model = {"model": nc.models.poisson_nmf}
     model["model_kwargs"] = {"prior": nc.Prior().scaled_to(counts, 1)}
+    monkeypatch.setattr(procedure, "_add_explanations", lambda *_: None)  # built-in families' fits
     tracemalloc.start()
     try:
         idata = nc.bootstrap(counts, n_outer=2, seed=0, **model)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 300e6 and "left_out" not in idata.children
+    assert peak < 100e6 and "left_out" not in idata.children
     assert idata["bootstrap"].attrs["n_unconverged"] == 0
     sizes = idata["fit"]["loadings"].values @ idata["fit"]["factors"].values.sum(axis=0)
     np.testing.assert_allclose(sizes, 8, 0.1)

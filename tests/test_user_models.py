@@ -246,6 +246,12 @@ def test_the_verdict_s_statistic_suits_the_noise(law, statistic):
     assert fitted(counts, model).verdict_statistic.name == statistic
 
 
+def test_a_fitted_precision_of_shares_counts_as_the_size_of_the_noise():
+    counts = np.random.default_rng(0).multinomial(200, [0.2, 0.3, 0.5], 12)
+    model = by_term(lambda rates: dist.DirichletMultinomial(rates, 200), rate=0.001)
+    assert fitted(counts, model).verdict_statistic.name == "lower_tail"
+
+
 def test_a_check_that_cannot_run_says_what_it_lacked():
     model = by_term(lambda rates: dist.Multinomial(SMALL.sum(axis=1), rates / rates.sum()))
     idata = nc.check(SMALL, model=model, group_by=np.arange(12) % 2, **QUICK)

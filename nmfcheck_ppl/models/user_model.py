@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpyro.distributions import DirichletMultinomial
 from scipy import sparse
 
 from ..data.counts import Counts
@@ -113,7 +114,13 @@ class UserModel(Model):
             return DISPERSION
         dose = _DOSE * variance.sum() / (mean**2).sum()
         dispersions = np.maximum(before.dispersion, 0) + dose
-        drawn = NegativeBinomial().draw(stream(0, "added noise"), mean, dispersions)
+        rng = stream(0, "added noise")
+        if issubclass(self.program.law, DirichletMultinomial):  # it allows no other totals
+            rates = mean * rng.gamma(1 / dispersions, dispersions) + 1e-300
+            totals = self.data.batch.row_totals[0].astype(int)
+            drawn = rng.multinomial(totals, rates / rates.sum(axis=1, keepdims=True))
+        else:
+            drawn = NegativeBinomial().draw(rng, mean, dispersions)
         noisy = CountBatch.of(sparse.csr_array(drawn))
         found = climb(self.program, noisy, mode.vector, ROUGH * mode.tol)
         (after,) = self.program.predict(noisy, found.points).moments
