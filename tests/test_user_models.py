@@ -247,8 +247,12 @@ def test_the_verdict_s_statistic_suits_the_noise(law, statistic):
 
 
 def test_a_fitted_precision_of_shares_counts_as_the_size_of_the_noise():
-    counts = np.random.default_rng(0).multinomial(200, [0.2, 0.3, 0.5], 12)
-    model = by_term(lambda rates: dist.DirichletMultinomial(rates, 200), rate=0.001)
+    def model():
+        precision = numpyro.sample("precision", dist.LogNormal(5.0, 2.0))
+        numpyro.sample("counts", dist.DirichletMultinomial(precision * np.ones((30, 20)), 400))
+
+    rng = np.random.default_rng(0)
+    counts = rng.multinomial(400, rng.dirichlet(np.full(20, 30), 30))
     assert fitted(counts, model).verdict_statistic.name == "lower_tail"
 
 

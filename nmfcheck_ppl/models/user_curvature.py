@@ -47,7 +47,7 @@ class Curvature:
             hessians = ((gradients(moved) - centre)[:, places] / steps).swapaxes(0, 1)
             hessians += np.abs(centre[0, places, None]) * np.eye(width) / _STRIDE
             values, axes = np.linalg.eigh((hessians + hessians.mT) / 2)
-            scaled = np.float32(axes / np.maximum(np.abs(values), _LEAST)[:, None] ** 0.5)
+            scaled = (axes / np.maximum(np.abs(values), _LEAST)[:, None] ** 0.5).astype(np.float32)
             inverses.append(scaled @ scaled.mT)
         return cls(blocks, inverses)
 

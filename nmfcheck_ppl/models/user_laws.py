@@ -144,7 +144,7 @@ def _rising(a: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         product, slope = z, jnp.ones_like(z)
         for step in range(1, _SHIFT):
             product, slope = product * (z + step), slope * (z + step) + product
-        inverse, series, series_slope = 1 / (z + _SHIFT), 0.0, 0.0
+        inverse, series, series_slope = 1 / (z + _SHIFT), jnp.zeros(()), jnp.zeros(())
         for order, weight in reversed(list(enumerate(_STIRLING))):
             series = series * inverse**2 + weight
             series_slope = series_slope * inverse**2 - (2 * order + 1) * weight

@@ -38,7 +38,7 @@ def search_mode(
     if init is not None:
         starts = program.start_at(init, starts[0])[None]
     with progress_bar(progress, "Fitting", len(starts) + 1, "runs") as bar:
-        race = []
+        race: list[tuple[float, np.ndarray, bool]] = []
         for batch in np.array_split(starts, -(-len(starts) // program.batch_size)):
             copies = CountBatch.join([counts] * len(batch))
             found = find_modes(program, copies, batch, EVEN, ROUGH * tol, _EVEN_ITERATIONS)[0]
@@ -77,7 +77,7 @@ def find_modes(
     is_small = program.size <= _SMALL
     found = _descend(program, counts, starts, curvature, tol, most if is_small else 0)
     retried = ~found.converged & is_small
-    for member in np.flatnonzero(~found.converged):
+    for member in np.flatnonzero(~found.converged).tolist():
         again = climb(program, counts[member], found.points[member], tol)
         again.iterations[0] += found.iterations[member]
         for whole, (own,) in zip(found, again, strict=True):
@@ -87,7 +87,7 @@ def find_modes(
 
 def climb(program: Program, counts: CountBatch, start: np.ndarray, tol: float) -> Minima:
     """Fit one matrix from any start. The curvature changes on the way, so it is measured again."""
-    iterations = 0
+    iterations = np.zeros(1, int)
     for most in _ROUNDS:
         curvature = row_curvature(program, counts, start)
         found = _descend(program, counts, start[None], curvature, tol, most)
@@ -142,9 +142,10 @@ def _require_inside(program: Program, vector: np.ndarray, has_settled: bool) -> 
 
     A real site may be of any size. It is told by a value that equals its coordinate.
     """
-    sites, extent = program.sites(vector), np.median if has_settled else np.max
+    sites, rank = program.sites(vector), 0.5 if has_settled else 1
     for name, part in program.unflatten(vector).items():
-        if part.size and extent(np.abs(part)) > _FARTHEST and not np.array_equal(part, sites[name]):
+        is_far = part.size and np.quantile(np.abs(part), rank) > _FARTHEST
+        if is_far and not np.array_equal(part, sites[name]):
             raise ValueError(
                 f"The model's mode is degenerate: {name!r} runs to the edge of its support. A "
                 "scale that collapses needs a non-centred form, or a prior that avoids zero."

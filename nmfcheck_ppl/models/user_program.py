@@ -115,7 +115,7 @@ class Program:
         pieces = zip(self.latents, [0, *ends], ends, strict=False)
         return {name: vector[first:last].reshape(shape) for (name, shape), first, last in pieces}
 
-    def run(self, vector: jax.Array) -> tuple[dict[str, jax.Array], Any]:
+    def run(self, vector: jax.Array) -> tuple[dict[str, Any], Any]:
         """The latent and deterministic sites' values, and the distribution of the counts."""
         trace = self._trace(partial(_constrained, self.unflatten(vector)))
         kept = {name: s for name, s in trace.items() if name in dict(self.latents)}
