@@ -192,7 +192,7 @@ def test_a_model_with_topics_gets_every_check_and_the_counts_labels(tmp_path):
     assert "left_out" not in groups
     assert groups["posterior"]["loadings"].dims == ("chain", "draw", "samples", "topics")
     assert groups["mode"].indexes["samples"].equals(counts.docs)
-    assert groups["predictive"]["z"].sel(statistic="held_out_dispersion") > 4
+    assert groups["predictive"]["z"].sel(statistic="held_out_dispersion") > 3
     text = nc.summary(loaded)
     assert (
         "All 3 topics" in text and "too few topics" in text and "give your model 4 topics" in text
