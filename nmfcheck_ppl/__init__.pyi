@@ -23,7 +23,8 @@ from .fits.fitting import fit as fit
 from .fits.matching import match as match
 from .models.bayesian import sample_posterior as sample_posterior
 from .models.bayesian import sample_prior as sample_prior
-from .models.gibbs_kernel import Gibbs as Gibbs
+from .models.mcmc_kernels import HMC as HMC
+from .models.mcmc_kernels import Gibbs as Gibbs
 from .parameters.priors import Prior as Prior
 from .plots.conclusions import plot_topic_effects as plot_topic_effects
 from .plots.conclusions import plot_topics as plot_topics

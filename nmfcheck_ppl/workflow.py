@@ -2,19 +2,18 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from .checks.bootstrap.procedure import examine
 from .checks.bootstrap.settings import Method, Settings
 from .checks.groupings import read_groupings
 from .checks.groups.direct_test import group_test
-from .checks.mimno_blei.mutual_information import held_still, mimno_blei_groups
+from .checks.mimno_blei.mutual_information import mimno_blei_groups
 from .checks.predictive.posterior_checks import add_predictive_groups
 from .checks.resampling.resample import resampling_groups
 from .families.family import Family
 from .fits.fit import Fit
-from .fits.fitted_topics import REFIT_TOL
+from .fits.fitted_topics import REFIT_TOL, FittedTopics
 from .fits.fitting import Backend
 from .models.choice import ModelChoice
 from .parameters.priors import Prior
@@ -128,10 +127,8 @@ def check(
         with optional_step(groups, "predictive"):
             add_predictive_groups(groups, fitted, statistics, alpha, seed, progress)
         with optional_step(groups, "mimno_blei"):
-            topics, states = fitted.topics, groups.get("posterior_states")
-            if topics.given is not None:
-                topics, states = held_still(replace(topics, fit=topics.given)), None
+            shown = FittedTopics.of(counts, fitted.topics.described)
             groups |= mimno_blei_groups(
-                topics, states, group_by=group_by, block=block, seed=seed, progress=progress
+                shown, group_by=group_by, block=block, seed=seed, progress=progress
             )
     return with_groups(None, groups)

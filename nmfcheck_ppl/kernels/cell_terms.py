@@ -25,7 +25,7 @@ def visits_zeros(kind: int) -> bool:
 
 
 @register_jitable(forceinline=True)
-def _log1p(value: Any) -> Any:
+def log1p(value: Any) -> Any:
     """It adds back what rounding took from 1 + value."""
     return log(1 + value) + (value - (1 + value - 1)) * (1 / (1 + value))
 
@@ -34,9 +34,9 @@ def _log1p(value: Any) -> Any:
 def empty_cell(kind: int, rate: Any, shape: Any) -> tuple[Any, Any]:
     """Loss and slope. `shape` is the dispersion, or Tweedie's power."""
     if kind == NEGATIVE_BINOMIAL:
-        return _log1p(shape * rate) / shape, 1 / (1 + shape * rate)
+        return log1p(shape * rate) / shape, 1 / (1 + shape * rate)
     if kind == BURSTY:
-        bursts_a_token = _log1p(shape) / shape
+        bursts_a_token = log1p(shape) / shape
         return rate * bursts_a_token, 0 * rate + bursts_a_token
     if kind == COMPOUND_POISSON:
         damping = exp((1 - shape) * log(rate))
@@ -84,7 +84,7 @@ def _bursty_cell(x: Any, rate: Any, odds: Any) -> tuple[Any, Any, Any]:
     low = rate + 1.5 * odds
     high = low + more * odds
     first, second, at_low, at_high = 1 / rate, 1 / (rate + odds), 1 / low, 1 / high
-    integral = _log1p(more * at_low * odds) / odds
+    integral = log1p(more * at_low * odds) / odds
     bend = odds * (at_low - at_high) * (1 / 24)
     slope = one * first + two * second + integral - bend * (at_low + at_high)
     weight = one * first * first + two * second * second + more * at_low * at_high

@@ -89,6 +89,20 @@ def store(_: Any, array: Any, position: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Start to bring array[position] into the cache. It is harmless past the array's end."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        hints = [ir.IntType(32)(hint) for hint in (0, 2, 1)]  # to read, soon, as data
+        kind = ir.FunctionType(ir.VoidType(), [part.type for part in (address, *hints)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *hints])
+
+    return types.void(array, types.intp), build
+
+
+@intrinsic
 def fill(_: Any, like: Any, scalar: Any) -> Any:
     """The scalar in every lane, at the precision of an array or of other lanes."""
     lanes = Lanes(like.dtype)

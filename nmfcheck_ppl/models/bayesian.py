@@ -52,12 +52,14 @@ def sample_posterior(
         sparse counts its two shapes are then learned, and it is a Gamma prior for every family.
     model, model_kwargs, site, init : optional
         Or your own NumPyro model, as for `bootstrap`. It is sampled by NUTS.
-    sampler : {"auto", "gibbs", "nuts", "svi"}
-        "auto" takes NUTS for a small matrix of large counts, and Gibbs otherwise. SVI is a
-        mean-field approximation, whose intervals are too narrow.
+    sampler : {"auto", "gibbs", "hmc", "nuts", "svi"}
+        "auto" takes Gibbs for short documents and huge sparse matrices, and HMC otherwise. SVI is
+        a mean-field approximation, whose intervals are too narrow.
     chains, draws, warmup : int
-        The number of chains, and each one's kept and discarded draws. The defaults are 500 and
-        300; for Gibbs on a large matrix, a half or a quarter of that.
+        The number of chains, and each one's kept and discarded draws. Without `draws`, the chains
+        run until R-hat is at most 1.05 and the effective sample size at least 200, or until their
+        budget of work ends, and keep up to 500 draws. The warm-up is 300. On a large matrix both
+        are a half or a quarter of that.
     seed : int, optional
     progress : bool
 
@@ -67,7 +69,8 @@ def sample_posterior(
         ``posterior`` has each topic's share, its top terms and a few documents: no more numbers
         than ArviZ will plot. ``posterior_states`` has every parameter, for a spread of draws,
         in at most 64 MB. ``observed_data``, ``posterior_predictive`` and ``log_likelihood``
-        cover up to 3,000 cells. Topics are in the order of the ``fit`` group.
+        cover up to 3,000 cells. Topics have the numbers of the ``fit`` group. The attributes
+        ``disagreeing_topics`` and ``moved_topics`` of ``posterior`` name those not to quote.
 
     Examples
     --------

@@ -1,6 +1,9 @@
 """The factor model's posterior: its prior, its sampler, and the groups that it gives."""
 
+import json
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,21 +12,26 @@ from scipy.optimize import brentq
 
 from ..families.family import Family
 from ..families.poisson import Poisson
+from ..fits.distinctive import Profiles, cosines, term_variances
 from ..fits.fitted_topics import FittedTopics
 from ..kernels.allocation import allocate
 from ..parameters.priors import Prior, ScaledPrior
-from ..posterior import gibbs
+from ..posterior import gibbs, hmc
 from ..posterior.cell_sample import CellSample
-from ..posterior.chains import Chain, Schedule, Values, mixing, sample_stats
+from ..posterior.chains import Chain, Goal, Run, Schedule, Values, mixing, sample_stats
+from ..posterior.hmc_layout import Layout
 from ..posterior.target import State, Target
 from ..results.left_out import Lacking
+from ..results.netcdf import storable
 from ..runtime.seeds import stream
 from ..solver.adjustments import group_evidence
 from .recorder import Recorder
 from .states import states_group, whole_state
 
-_LARGE_COUNT = 30  # the mean of the nonzero counts from which Gibbs mixes worse than NUTS
-_NUTS_CELLS = 6_000  # past these, NUTS would take minutes
+_HMC_WORTH = 3  # Gibbs sweeps that an HMC iteration is worth, for each token that a parameter has
+_HMC_NANOSECONDS = 200_000_000  # past these for an iteration, HMC would take minutes
+_SAME_TOPIC = 0.7  # a cosine between contrasts: the two share half of what sets them apart
+_SAME_SHARE = 1.5  # a ratio
 _DRAW_NANOSECONDS, _MOST_SWEEPS = 1_500_000, 5  # cheap sweeps are repeated between draws
 _ROUNDS, _SWEEPS = 15, 10
 _LOWEST, _HIGHEST = 0.1, 2.0
@@ -36,32 +44,27 @@ def factor_posterior(
     recorder = Recorder(topics, CellSample.of(topics.data))
     sampler = choose_sampler(target) if schedule.sampler == "auto" else schedule.sampler
     start = target.start(topics.estimates)
-    cost = gibbs.sweep_cost(target) / _DRAW_NANOSECONDS
-    thin = int(np.clip(1 / cost, 1, _MOST_SWEEPS))
-    divisor = 1 if cost < 4 or sampler != "gibbs" else 2 if cost < 12 else 4
-    schedule = Schedule.checked(sampler, schedule.chains, *schedule.asked, divisor)
-
-    def begin(rng: np.random.Generator) -> Chain:
-        if sampler == "gibbs":
-            return ((state, {}) for state in gibbs.gibbs_chain(target, start, rng, thin))
-        from ..posterior.gradient_chains import nuts_chain, svi_chain  # NumPyro is slow to import
-        from .programs import program_of
-
-        chain = nuts_chain if sampler == "nuts" else svi_chain
-        return chain(program_of(target.family), target, start, schedule.warmup, rng)
+    cost, sweeps = (hmc.transition_cost if sampler == "hmc" else gibbs.sweep_cost)(target), 1
+    if sampler == "gibbs":
+        sweeps = int(np.clip(_DRAW_NANOSECONDS / cost, 1, _MOST_SWEEPS))
+    goal = Goal(recorder.parameters, sweeps * cost) if sampler in ("gibbs", "hmc") else None
+    divisor = 1 if cost < 4 * _DRAW_NANOSECONDS else 2 if cost < 12 * _DRAW_NANOSECONDS else 4
+    schedule = Schedule.checked(sampler, schedule.chains, *schedule.asked, divisor if goal else 1)
+    begin = _chains(sampler, target, start, schedule.warmup, sweeps)
 
     def record(state: State) -> tuple[Values, Values]:
         estimates = recorder.align(target.estimates(state))
         return recorder(estimates), whole_state(topics.fit.family, estimates)
 
     size = sum(part.size for part in (*start[:2], start.adjustments) if part is not None)
-    run = schedule.run(begin, record, size, seed, progress)
+    run = schedule.run(begin, record, size, seed, progress, goal)
     posterior = recorder.parameters(
         run.draws,
         sampler=sampler,
         prior=("Dirichlet " if target.family.fixes_totals else "Gamma ") + repr(prior),
         warmup=schedule.warmup,
-        sweeps_per_draw=thin if sampler == "gibbs" else None,
+        sweeps_per_draw=sweeps * run.thin if sampler == "gibbs" else None,
+        moved_topics=json.dumps(_moved_topics(topics, run), default=str),
         seed=seed,
     )
     if sampler != "svi":  # its draws are independent, however wrong they are
@@ -75,11 +78,40 @@ def factor_posterior(
     }
 
 
-def choose_sampler(target: Target) -> Literal["gibbs", "nuts"]:
-    """Gibbs moves each parameter by about 1 / sqrt(its tokens), which large counts make tiny."""
-    n_docs, n_terms = target.matrix.shape
-    is_large = target.matrix.data.mean() >= _LARGE_COUNT
-    return "nuts" if is_large and n_docs * n_terms <= _NUTS_CELLS else "gibbs"
+def choose_sampler(target: Target) -> Literal["gibbs", "hmc"]:
+    """Gibbs needs as many sweeps to mix as a parameter has tokens, but HMC visits the zeros."""
+    depth = target.batch.row_totals.sum() / target.n_parameters
+    worth = _HMC_WORTH * depth * gibbs.sweep_cost(target)
+    return "hmc" if hmc.transition_cost(target) < min(worth, _HMC_NANOSECONDS) else "gibbs"
+
+
+def _chains(
+    sampler: str, target: Target, start: State, warmup: int, sweeps: int
+) -> Callable[[np.random.Generator], Chain]:
+    if sampler == "gibbs":
+        return lambda rng: ((state, {}) for state in gibbs.gibbs_chain(target, start, rng, sweeps))
+    if sampler == "hmc":
+        return partial(hmc.hmc_chain, Layout(target), start, warmup)
+    from ..posterior.gradient_chains import nuts_chain, svi_chain  # NumPyro is slow to import
+    from .programs import program_of
+
+    chain = nuts_chain if sampler == "nuts" else svi_chain
+    return partial(chain, program_of(target.family), target, start, warmup)
+
+
+def _moved_topics(topics: FittedTopics, run: Run) -> list[object]:
+    """Those whose terms or share in the posterior are far from what the fit shows."""
+    fit, fitted = topics.fit, Profiles.of(topics.estimates)
+    sampled = fitted._replace(probabilities=run.states["factors"].mean(axis=(0, 1)))
+    variances = term_variances(fitted.overall, fit.family)
+    alike = cosines(fitted.contrasts(variances), sampled.contrasts(variances)).diagonal()
+    shares = run.draws["topic_share"].reshape(-1, fit.k)
+    is_resized = np.abs(np.log(shares.mean(axis=0) / fitted.shares.clip(1e-9))) > np.log(
+        _SAME_SHARE
+    )
+    is_resized &= (fitted.shares < shares.min(axis=0)) | (fitted.shares > shares.max(axis=0))
+    is_free = (np.arange(fit.k) >= fit.n_fixed) & (fit.k > 1)
+    return storable(fit.labels[2][is_free & ((alike < _SAME_TOPIC) | is_resized)]).tolist()
 
 
 def require_posterior(family: Family) -> None:
@@ -88,6 +120,18 @@ def require_posterior(family: Family) -> None:
             f"The {family} family has no posterior, so no predictive or Mimno-Blei checks. Test it "
             "with bootstrap(), or use a family of counts."
         )
+
+
+def plain_target(topics: FittedTopics) -> Target:
+    """The posterior under the fit's own prior, or else under ``Prior()``."""
+    fit, counts = topics.fit, topics.data.batch
+    require_posterior(fit.family)
+    # With adjustments a Dirichlet is not conjugate, so the topic model takes its Poisson form.
+    family = fit.family.cell_by_cell if topics.estimates.is_adjusted else fit.family
+    prior = scaled_prior(
+        topics, fit.prior or Prior(), counts.row_totals[0], counts.column_totals[0]
+    )
+    return Target(counts.matrix(), family, prior, None, fit.family.fixes_totals)
 
 
 def choose_target(topics: FittedTopics, seed: int) -> tuple[Target, Prior]:
@@ -99,12 +143,8 @@ def choose_target(topics: FittedTopics, seed: int) -> tuple[Target, Prior]:
     Dirichlet ties a term's concentration to its frequency, so that no shape suits all the terms.
     """
     fit, counts = topics.fit, topics.data.batch
-    require_posterior(fit.family)
     margins, prior = (counts.row_totals[0], counts.column_totals[0]), fit.prior or Prior()
-    # With adjustments a Dirichlet is not conjugate, so the topic model takes its Poisson form.
-    family = fit.family.cell_by_cell if topics.estimates.is_adjusted else fit.family
-    scaled = scaled_prior(topics, prior, *margins)
-    target = Target(counts.matrix(), family, scaled, None, fit.family.fixes_totals)
+    target = plain_target(topics)
     if fit.prior is not None or fit.n_fixed or fit.k == 1 or not counts.is_sparse:
         return target, prior
     poisson, rng = replace(target, family=Poisson()), stream(seed, "shapes")

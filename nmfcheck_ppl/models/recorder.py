@@ -65,9 +65,12 @@ class Recorder:
         }
         shown = [name for name in dims if name in draws and draws[name].size]
         shown = [name for name in shown if fit.k > 1 or "topic" not in dims[name]] or shown[:1]
+        used = {dim: coords[dim] for name in shown for dim in dims[name]}
+        if "top_term" in used:
+            used["top_term_topic"] = "top_term", storable(topics[self._top_terms[1]])
         return xr.Dataset(
             {name: (("chain", "draw", *dims[name]), draws[name]) for name in shown},
-            draw_coords(draws["rates"]) | {d: coords[d] for name in shown for d in dims[name]},
+            draw_coords(draws["rates"]) | used,
             attributes(**attrs),
         )
 

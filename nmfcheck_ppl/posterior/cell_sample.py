@@ -1,16 +1,18 @@
-"""A uniform sample of cells, zeros included, for ArviZ's plots and for `loo`."""
+"""A sample of cells, zeros included, for ArviZ's plots and for `loo`."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
 from ..parameters.trimmed import Trimmed
 from ..results.netcdf import attributes, storable
 from ..runtime.seeds import stream
 
 _MOST_CELLS = 3000
+_LOWER_BAR = 0.8  # a bar that too few cells reach is multiplied by this
 
 
 def uniform_cells(docs: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -18,6 +20,35 @@ def uniform_cells(docs: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.n
     n_cells = len(docs) * len(terms)
     picks = np.sort(stream(0, "cells").choice(n_cells, min(n_cells, _MOST_CELLS), replace=False))
     return docs[picks // len(terms)], terms[picks % len(terms)]
+
+
+def informative_cells(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Random cells among those that expect a count of 1, or as near to that as enough cells do.
+
+    A cell that expects almost nothing is a zero under every model. The expectation is from the
+    totals of its row and its column without the cell itself, since a choice by its own count would
+    favour some models. Neither a model nor a seed enters, so results share their cells.
+    """
+    by_row, by_column = matrix.sum(axis=1, dtype=float), matrix.sum(axis=0, dtype=float)
+    docs, terms = np.flatnonzero(by_row), np.flatnonzero(by_column)
+    ranked = terms[np.argsort(-by_column[terms], kind="stable")]
+    bar = by_row.sum()
+    while bar >= 1 and len(docs) * len(terms) > _MOST_CELLS:
+        # Only a row's first few ranked terms can reach the bar, so no other cell is looked at.
+        widths = np.searchsorted(-by_column[ranked], -bar / by_row[docs], side="right")
+        ends = widths.cumsum()
+        picks = stream(0, "cells").choice(ends[-1], min(ends[-1], 4 * _MOST_CELLS), replace=False)
+        if len(picks) >= _MOST_CELLS:
+            places = np.searchsorted(ends, picks, side="right")
+            rows, columns = docs[places], ranked[picks - (ends - widths)[places]]
+            own = matrix[rows, columns]
+            chosen = np.flatnonzero((by_row[rows] - own) * (by_column[columns] - own) >= bar)
+            if len(chosen) >= _MOST_CELLS:
+                rows, columns = rows[chosen[:_MOST_CELLS]], columns[chosen[:_MOST_CELLS]]
+                order = np.lexsort([columns, rows])
+                return rows[order], columns[order]
+        bar *= _LOWER_BAR
+    return uniform_cells(docs, terms)
 
 
 @dataclass(frozen=True)
@@ -32,9 +63,10 @@ class CellSample:
 
     @classmethod
     def of(cls, data: Trimmed) -> Self:
-        docs = np.flatnonzero(data.batch.row_nonzeros[0])
-        terms = np.flatnonzero(data.batch.column_nonzeros[0])
-        return cls.at(data, *uniform_cells(docs, terms), len(docs) * len(terms))
+        n_cells = np.count_nonzero(data.batch.row_nonzeros) * np.count_nonzero(
+            data.batch.column_nonzeros
+        )
+        return cls.at(data, *informative_cells(data.batch.matrix()), int(n_cells))
 
     @classmethod
     def at(cls, data: Trimmed, rows: np.ndarray, columns: np.ndarray, n_cells: int) -> Self:
@@ -57,7 +89,7 @@ class CellSample:
         dims = ("chain", "draw", "cell")[-values.ndim :]
         coords = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=True)}
         is_sample = len(self.rows) < self.n_cells
-        note = f"A uniform sample of {len(self.rows):,} of the {self.n_cells:,} cells."
+        note = f"A sample of {len(self.rows):,} of the {self.n_cells:,} cells."
         attrs = attributes(
             n_cells=self.n_cells, is_sample=is_sample, note=note if is_sample else None
         )

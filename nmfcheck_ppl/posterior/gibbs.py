@@ -31,8 +31,7 @@ def sweep(target: Target, state: State, rng: np.random.Generator) -> State:
     prior, family, n_fixed = target.prior, target.family, target.n_fixed
     events = target.batch
     if not family.variance_is_rate:
-        dispersion = family.next_dispersion(rng, events, target.rates(state), target.folds)
-        state = state._replace(dispersion=dispersion)
+        state = with_next_dispersion(target, state, rng)
         events = family.draw_events(rng, events, target.rates(state))
     tokens = target.tokens if events is target.batch else Tokens.of(events.view())
     by_doc, by_term = allocate(rng, tokens, state.loadings, state.factors)
@@ -54,9 +53,24 @@ def sweep(target: Target, state: State, rng: np.random.Generator) -> State:
     factors /= prior.factors.rates + summed[:, n_fixed:]
     if adjustments is not None:
         adjustments = _next_adjustments(target, events, exposures, factors, rng)
-    power = prior.loadings.shapes[:, :1].sum() - prior.factors.shapes[:, :1].sum()
-    rescale_topics(rng, loadings, factors, prior.loadings.rates, prior.factors.rates, power)
+    rescale(target, loadings, factors, rng)
     return State(loadings, _with_fixed(target, factors), state.dispersion, adjustments)
+
+
+def with_next_dispersion(target: Target, state: State, rng: np.random.Generator) -> State:
+    family, estimates = target.family, target.rates(state)
+    return state._replace(
+        dispersion=family.next_dispersion(rng, target.batch, estimates, target.folds)
+    )
+
+
+def rescale(
+    target: Target, loadings: np.ndarray, free_factors: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Trade each free topic's scale between its loadings and its factors, in place."""
+    prior = target.prior
+    power = prior.loadings.shapes[:, :1].sum() - prior.factors.shapes[:, :1].sum()
+    rescale_topics(rng, loadings, free_factors, prior.loadings.rates, prior.factors.rates, power)
 
 
 def sweep_cost(target: Target) -> float:

@@ -1,6 +1,6 @@
 """The posterior to be sampled, and one state of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from ..families.family import Family
 from ..kernels.allocation import Tokens
 from ..kernels.batch import CountBatch
 from ..parameters.estimates import Estimates, Folds
-from ..parameters.priors import ScaledPrior
+from ..parameters.priors import Gammas, ScaledPrior
 
 _LOWEST_START = 1e-3  # of the dispersion; a fit may put it at the Poisson boundary
 
@@ -50,6 +50,20 @@ class Target:
     @property
     def n_fixed(self) -> int:
         return self.prior.fixed_factors.shape[1]
+
+    @property
+    def n_parameters(self) -> int:
+        """The free loadings and factors."""
+        return self.prior.loadings.shapes.size + self.prior.factors.shapes.size
+
+    def holding(self, factors: np.ndarray) -> "Target":
+        """With all the topics fixed at these, which each sum to 1."""
+        prior = self.prior._replace(
+            factors=Gammas(*(np.empty((len(factors), 0)) for _ in range(2))),
+            term_concentrations=np.empty((0, len(factors))),
+            fixed_factors=factors,
+        )
+        return replace(self, prior=prior)
 
     def start(self, estimates: Estimates) -> State:
         """A state at a fit. Its zeros are lifted a little, so that every token has a topic."""

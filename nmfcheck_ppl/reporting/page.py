@@ -27,7 +27,7 @@ _SETTINGS = {  # by group: the attributes that say how it was made
     "bootstrap": ("method", "alpha", "seed", "n_refits", "n_retried", "n_unconverged"),
     "stability": ("n_splits", "block", "n_blocks"),
     "group_test": ("grouping", "block", "n_shuffles"),
-    "posterior": ("sampler", "warmup", "max_r_hat", "min_ess"),
+    "posterior": ("sampler", "warmup", "thin", "max_r_hat", "min_ess"),
 }
 
 

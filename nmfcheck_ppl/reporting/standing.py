@@ -38,8 +38,8 @@ def supplied_fit(groups: Groups) -> str:
     if survives.all() or len(labels) == 1:
         fate = "all its topics survive"
     elif survives.any():
-        kept = _topics(labels[survives], "survives", "survive")
-        fate = f"its {kept}, and {_topics(labels[~survives], 'does', 'do')} not"
+        kept = name_topics(labels[survives], "survives", "survive")
+        fate = f"its {kept}, and {name_topics(labels[~survives], 'does', 'do')} not"
     else:
         fate = "none of its topics survives"
     return (
@@ -62,15 +62,15 @@ def replicating(groups: Groups) -> str:
     if real.empty:
         return f"No {free}topic replicates in {halves}."
     span = " to ".join(dict.fromkeys(f"{x:.2f}" for x in real["agreement"].agg(["min", "max"])))
-    which = _topics(real.index, "replicates", "replicate")
+    which = name_topics(real.index, "replicates", "replicate")
     which = f"every {free}topic replicates" if len(real) == len(table) else which
     chance, pieces = float(found["chance_agreement"]), table["note"][table["splits"].notna()]
     sentences = [f"{which} in {halves} (agreement {span}; shuffled tokens reach {chance:.2f})."]
     if len(weak := real.index[real["agreement"] < chance + _CLEAR_MARGIN]):
-        sentences.append(f"{_topics(weak, 'does', 'do')} so only weakly.")
+        sentences.append(f"{name_topics(weak, 'does', 'do')} so only weakly.")
     sentences += [f"topic {label} {note}." for label, note in pieces.head(_MOST_NAMED).items()]
     if len(lost := table.index[~table["replicates"] & table["splits"].isna()]):
-        sentences.append(f"{_topics(lost, 'is', 'are')} not found again.")
+        sentences.append(f"{name_topics(lost, 'is', 'are')} not found again.")
     return " ".join(sentence[0].upper() + sentence[1:] for sentence in sentences)
 
 
@@ -88,11 +88,11 @@ def error_bars(groups: Groups) -> str:
     )
 
 
-def _topics(labels: pd.Index, singular: str, plural: str) -> str:
+def name_topics(labels: pd.Index, singular: str = "", plural: str = "") -> str:
     """As in "topics 0, 1 and 4 survive"."""
     names = [str(label) for label in labels[:_MOST_NAMED]]
     if len(labels) > _MOST_NAMED:
         names.append(f"{len(labels) - _MOST_NAMED} more")
     if len(names) == 1:
-        return f"topic {names[0]} {singular}"
-    return f"topics {', '.join(names[:-1])} and {names[-1]} {plural}"
+        return f"topic {names[0]} {singular}".rstrip()
+    return f"topics {', '.join(names[:-1])} and {names[-1]} {plural}".rstrip()

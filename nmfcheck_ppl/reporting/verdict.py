@@ -23,10 +23,9 @@ from ..runtime.arguments import proportion
 from ..runtime.spelling import SPELLING, Call, option
 from ..statistics.catalogue import STATISTICS
 from . import standing
+from .bayesian import chain_cautions, mimno_blei_findings
 
 _CHECKS = {"bootstrap", "posterior_states", "predictive", "mimno_blei", "group_test", "stability"}
-_STANDS_OUT = 3  # Mimno-Blei's z; the largest of a few topics seldom passes it by chance
-_MAX_R_HAT, _MIN_ESS = 1.05, 100  # past these, the ends of a 95% interval are mostly noise
 
 
 @dataclass(frozen=True)
@@ -236,26 +235,7 @@ def _findings(groups: Groups, alpha: float) -> list[str]:
             else f"Posterior predictive checks that fail: {', '.join(failed) or 'none'}. Their "
             "p-values are conservative, because the posterior has seen the data."
         )
-    if result := groups.get("mimno_blei"):
-        found.append(_mimno_blei("document", result, "{}"))
-        for by in result.indexes.get("grouping", ()):
-            found.append(_mimno_blei(by, result.sel(grouping=by), "group_{}_shuffled"))
-    return [sentence for sentence in found if sentence]
-
-
-def _mimno_blei(by: str, result: xr.Dataset, variable: str) -> str:
-    by_topic = result[variable.format("mi_z")].to_series().dropna()
-    if by_topic.empty:
-        return ""
-    if by_topic.max() <= _STANDS_OUT:
-        return f"Mimno-Blei, by {by}: no topic stands out (largest z = {by_topic.max():.1f})."
-    by_term = pd.Series(
-        result[variable.format("imi_z")].values.ravel(), result["top_term"].values.ravel()
-    )
-    return (
-        f"Mimno-Blei, by {by}: topic {by_topic.idxmax()} stands out most (z = {by_topic.max():.1f})"
-        f"; among terms, {show_some(by_term.nlargest(5).index.unique()[:3])}."
-    )
+    return [sentence for sentence in found if sentence] + mimno_blei_findings(groups)
 
 
 def _cautions(groups: Groups) -> list[str]:
@@ -287,16 +267,7 @@ def _cautions(groups: Groups) -> list[str]:
             cautions.append(
                 "The published algorithm rejects too many true models, above all sparse ones."
             )
-    attrs = groups["posterior"].attrs if "posterior" in groups else {}
-    r_hat, ess, n = (attrs.get(name, np.nan) for name in ("max_r_hat", "min_ess", "n_divergent"))
-    if r_hat > _MAX_R_HAT or ess < _MIN_ESS or n > 0:
-        cautions.append(
-            f"The posterior's chains mixed poorly (R-hat {r_hat:.2f} for {attrs['max_r_hat_of']}, "
-            f"effective sample size {ess:.0f}{f', {n} divergences' if n else ''}). "
-            f"The verdict and the topics' intervals do not use them. Raise {option('draws')} "
-            "before you quote the posterior."
-        )
-    return cautions
+    return cautions + chain_cautions(groups)
 
 
 def _table(groups: Groups) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """`mimno_blei`: within a topic, do its terms depend on the document, or on a group?"""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -10,13 +9,12 @@ import xarray as xr
 from scipy import sparse
 
 from ...data.counts import as_counts
-from ...fits.alignment import match_labels
 from ...fits.fit import Fit, described_fit
 from ...fits.fitted_topics import FittedTopics
+from ...kernels.batch import CountBatch
 from ...kernels.token_tables import MAX_TOKENS
-from ...models.factor_posterior import choose_target
-from ...models.states import last_topics, read_state, states_of
-from ...posterior import gibbs
+from ...models.states import states_of
+from ...parameters.estimates import Estimates
 from ...results.inference_data import InferenceData, groups_of, with_groups
 from ...results.netcdf import attributes, storable
 from ...runtime.arguments import whole_number
@@ -24,10 +22,10 @@ from ...runtime.progress import progress_bar
 from ...runtime.seeds import as_seed, stream
 from ...runtime.threads import serial_blas, thread_map
 from ..groupings import Grouping, read_groupings
+from .held_topics import HeldTopics
 from .topic_tables import information, merge_rows, permuted_information, tokens_by_topic
 
-_SHORT_CHAIN = 200  # sweeps from a fit, which is sharper than any posterior state
-_LIFT = 1e-3  # of the overall frequencies, so that every token has a topic
+_PERMUTATIONS = 2  # of each refitted replicate
 
 
 def mimno_blei(
@@ -43,16 +41,15 @@ def mimno_blei(
 ) -> InferenceData:
     """Mimno and Blei's (2011) check of each topic and of its top terms.
 
-    Tokens get topics from one posterior state. Within a topic, the mutual information (MI) of terms
-    and documents, and each term's part in it (IMI), are compared with those of permuted tokens.
+    The topics are held still, so they are the very ones that the tables and plots show, and each
+    token is given one of them. Within a topic, the mutual information (MI) of terms and documents,
+    and each term's part in it (IMI), are compared with those of permuted tokens.
 
     Parameters
     ----------
     X : documents x terms matrix
     idata : InferenceData or Fit
-        The result of `sample_posterior` on `X`, or any fit of it, such as one from
-        `Fit.from_estimator`. A fit starts a short Gibbs chain, and keeps its topics' order. The
-        topics of a fit made elsewhere are held still, so the check is of those very topics.
+        Any fit of `X`, such as one from `Fit.from_estimator`, or a result that holds one.
     group_by : metadata column, labels, list of columns, or dict of either, optional
         Also check the terms against these groupings of the documents.
     block : metadata column or labels, optional
@@ -74,35 +71,17 @@ def mimno_blei(
     ('grouping', 'topic')
     """
     counts = as_counts(X)
-    if isinstance(idata, Fit):
-        topics = FittedTopics.of(counts, idata)
-        topics, states, idata = held_still(topics) if idata.deviance is None else topics, None, None
-    elif "supplied_fit" in groups_of(idata):
-        topics, states = held_still(FittedTopics.of(counts, described_fit(idata))), None
-    else:
-        states = states_of(counts, idata)
-        topics = last_topics(counts, states)
+    if not isinstance(idata, Fit) and "posterior_states" in groups_of(idata):
+        states_of(counts, idata)  # refuses other counts
     groups = mimno_blei_groups(
-        topics, states, group_by=group_by, block=block, n_top=n_top, n_replicates=n_replicates,
-        seed=as_seed(seed), progress=progress,
+        FittedTopics.of(counts, described_fit(idata)), group_by=group_by, block=block, n_top=n_top,
+        n_replicates=n_replicates, seed=as_seed(seed), progress=progress,
     )  # fmt: skip
-    return with_groups(idata, groups)
-
-
-def held_still(topics: FittedTopics) -> FittedTopics:
-    """The same fit with all its topics fixed, since a free chain would leave them for others."""
-    fit, counts = topics.fit, topics.data.counts
-    order = match_labels(fit.labels[1], counts.terms, "term", "the counts")
-    totals, factors = counts.matrix.sum(axis=0)[order], fit.factors.values
-    lifted = factors + _LIFT * np.outer(totals / totals.sum(), factors.sum(axis=0).clip(1e-12))
-    return FittedTopics(
-        topics.data, replace(fit, factors=fit.factors.copy(data=lifted), n_fixed=fit.k)
-    )
+    return with_groups(None if isinstance(idata, Fit) else idata, groups)
 
 
 def mimno_blei_groups(
     topics: FittedTopics,
-    states: xr.Dataset | None,
     *,
     group_by: Any = None,
     block: Any = None,
@@ -111,19 +90,14 @@ def mimno_blei_groups(
     seed: int,
     progress: bool,
 ) -> dict[str, xr.Dataset]:
-    """The group `mimno_blei`, from the last of `states`, or from a short chain if there is none."""
+    """The group `mimno_blei`."""
     data, fit = topics.data, topics.fit
     n_top = min(whole_number(n_top, "n_top", 1), data.batch.shape[2])
     n = whole_number(n_replicates, "n_replicates", 2)
     groupings = read_groupings(data.counts, group_by, block, data.frame.docs)
     _check_topic_sizes(topics)
-    rng = stream(seed, "mimno-blei")
-    if states is None:
-        target, _ = choose_target(topics, seed)
-        chain = gibbs.gibbs_chain(target, target.start(topics.estimates), rng, _SHORT_CHAIN)
-        estimates = target.estimates(next(chain))
-    else:
-        estimates = data.frame.trim(read_state(states, -1))
+    held, rng = HeldTopics(topics), stream(seed, "mimno-blei")
+    estimates = held.state(data.batch, topics.estimates, rng)
     tables = tokens_by_topic(data.batch.matrix(), estimates, rng)
     tokens = np.array([table.sum(axis=0) for table in tables])
     top = np.argsort(-tokens, axis=1, kind="stable")[:, :n_top]
@@ -136,24 +110,37 @@ def mimno_blei_groups(
         bar.update()
         return values
 
-    def simulated_excess(i: int) -> np.ndarray:
-        rng = stream(seed, "mimno-blei noise", i)
-        own = tokens_by_topic(fit.family.simulate(rng, estimates).matrix(), estimates, rng)
-        parts = zip(own, kept, strict=True)
-        pairs = np.stack([_comparisons(t, groupings.values(), k, 1, rng) for t, k in parts], axis=1)
+    def excess(counts: CountBatch, state: Estimates, n: int, rng: np.random.Generator) -> Any:
+        """What a true model's own counts have beyond n permutations of them."""
+        parts = zip(tokens_by_topic(counts.matrix(), state, rng), kept, strict=True)
+        own = np.stack([_comparisons(t, groupings.values(), k, n, rng) for t, k in parts], axis=1)
         bar.update()
-        return np.nan_to_num(pairs[:, :, 0] - pairs[:, :, 1])
+        return np.nan_to_num(own[:, :, 0] - own[:, :, 1:].mean(axis=2))
+
+    def of_noise(i: int) -> np.ndarray:
+        rng = stream(seed, "mimno-blei noise", i)
+        return excess(fit.family.simulate(rng, estimates), estimates, 1, rng)
+
+    def of_refit(i: int) -> np.ndarray:
+        rng = stream(seed, "mimno-blei refit", i)
+        return excess(*held.refitted_replicate(rng), _PERMUTATIONS, rng)
 
     expects_more = estimates.is_adjusted or not fit.family.variance_is_rate
-    n_steps = fit.k + n * expects_more
+    n_steps = fit.k + n * expects_more + held.n_refits
     with progress_bar(progress, "Mimno-Blei", n_steps, "steps") as bar, serial_blas():
         values = np.stack(thread_map(examine, range(fit.k)), axis=1)
-        if expects_more:
-            # This model expects some dependence: add what its own data have beyond permuted ones.
-            excess = np.stack(thread_map(simulated_excess, range(n)), axis=2)
-            permuted = [0, *range(1, len(values), 1 if estimates.is_adjusted else 2)]
-            centres = values[permuted, :, 1:].mean(axis=2, keepdims=True)
-            values[permuted, :, 1:] = centres + excess[permuted]
+        permuted = [0, *range(1, len(values), 1 if estimates.is_adjusted else 2)]
+        nulls = values[permuted, :, 1:]
+        centres = nulls.mean(axis=2, keepdims=True)
+        if expects_more:  # this model expects some dependence, so that much is added
+            nulls = centres + np.stack(thread_map(of_noise, range(n)), axis=2)[permuted]
+        if held.n_refits:
+            # Topics that were fitted to the counts have taken in some of their dependence. Refits
+            # show how much, and the replicates widen by the error of that estimate.
+            shift = np.mean(thread_map(of_refit, range(held.n_refits)), axis=0)[permuted, :, None]
+            widening = np.sqrt(1 + (1 + 1 / _PERMUTATIONS) / held.n_refits)
+            nulls = centres + shift + widening * (nulls - nulls.mean(axis=2, keepdims=True))
+        values[permuted, :, 1:] = nulls
     terms = storable(data.labels[1])
     result = xr.Dataset(
         {
