@@ -17,7 +17,9 @@ _WINDOW_ENDS = np.array([0.1, 0.2, 0.35, 0.5, 0.75])  # as shares of the warm-up
 _ENOUGH_GRADIENTS = 100  # a window with fewer runs on into the next
 _ACCEPTANCE, _LONGEST_JUMP = 0.72, 1.7
 _WIDTH = 0.5  # of a parameter's standard deviation
-_PAIRS_STEP = 0.35  # the many rows need a small step, which the few pairs multiply up to this
+# The many rows need a small step, which the few pairs multiply up to this. It is over the root of
+# k, because the pairs of similar topics push the same way.
+_PAIRS_STEP = 0.7
 _LEAST_CURVATURE, _RIDGE = 0.02, 1e-5
 
 
@@ -92,7 +94,7 @@ class Tuning(NamedTuple):
         mass = by_row.T * ratios[:, :, None] * ratios[:, None]
         mass += identity * (_LEAST_CURVATURE + _RIDGE * mass)
         roots = np.linalg.inv(np.linalg.cholesky(mass)).mT
-        speeds = _PAIRS_STEP / usual_step(layout.target) / np.sqrt(by_pair + 1)
+        speeds = _PAIRS_STEP / usual_step(layout.target) / np.sqrt(len(by_pair) * (by_pair + 1))
         metric = _metric(layout, widths, roots, centre, speeds)
         return tuning._replace(metric=metric, window=Window.empty(*layout.shape))
 
