@@ -6,9 +6,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import sparse, stats
 
 import nmfcheck_ppl as nc
+from benchmarks import cases
+from nmfcheck_ppl.posterior.cell_sample import informative_cells
 from nmfcheck_ppl.results.inference_data import groups_of
 
 matplotlib.use("agg")
@@ -62,11 +64,32 @@ def test_plot(result, name, tmp_path):
     plt.close("all")
 
 
-def test_cells_are_a_uniform_sample_that_says_so(result):
+def test_cells_are_chosen_blind_to_their_own_counts():
+    """Here the totals say nothing, so the chosen counts must be like any others.
+
+    Totals that include the cell raise their mean by over 10 standard errors. Fails by chance once
+    in 10,000 seeds.
+    """
+    matrix = sparse.csr_array(np.random.default_rng(0).poisson(0.05, (300, 300)))
+    rows, columns = informative_cells(matrix)
+    assert len(set(zip(rows, columns, strict=True))) == 3000
+    assert matrix[rows, columns].mean() == pytest.approx(0.05, abs=4 * np.sqrt(0.05 / 3000))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+def test_compare_tells_families_apart_on_sparse_counts():
+    """The lead is about 8 standard errors, so this fails once in 10,000 seeds or less."""
+    rng = np.random.default_rng(0)
+    counts = cases.bursty(cases.truth("300x1000", rng).rates, 0.4, rng)
+    options = {"chains": 1, "draws": 100, "warmup": 30, "prior": nc.Prior(), "seed": 0}
+    families = "poisson", "bursty:shared"
+    table = az.compare({f: nc.sample_posterior(counts, 1, family=f, **options) for f in families})
+    assert abs(table.at["poisson", "elpd_diff"]) > 4 * table.at["poisson", "dse"] > 0
+
+
+def test_cells_are_an_informative_sample_that_says_so(result):
     cells = result["observed_data"]["counts"]
-    assert (cells == 0).mean() == pytest.approx(
-        1 - COUNTS.matrix.nnz / np.prod(COUNTS.shape), abs=0.03
-    )
+    assert (cells > 0).mean() > 2 * COUNTS.matrix.nnz / np.prod(COUNTS.shape)
     assert (
         result["log_likelihood"].attrs["is_sample"]
         and "sample" in result["log_likelihood"].attrs["note"]

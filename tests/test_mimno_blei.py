@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import sparse, stats
 from sklearn.decomposition import NMF, LatentDirichletAllocation
 
@@ -12,7 +13,8 @@ import nmfcheck_ppl as nc
 from benchmarks import cases
 from nmfcheck_ppl.checks.mimno_blei.topic_tables import information, permuted_information
 from nmfcheck_ppl.posterior import gibbs
-from nmfcheck_ppl.results.inference_data import groups_of
+from nmfcheck_ppl.reporting.bayesian import mimno_blei_findings
+from nmfcheck_ppl.results.inference_data import groups_of, with_groups
 
 RNG = np.random.default_rng(0)
 TRUTH = cases.truth("100x200", RNG)
@@ -81,6 +83,40 @@ def test_a_poor_fit_of_a_true_model_is_checked_as_it_is():
     assert result["mi_z"].max() > 5
     for topic, own in given.top_terms(10).iloc[:, :2].items():  # the third has too few tokens
         assert np.isin(result["top_term"][topic, :3], own).all()
+
+
+def test_it_checks_the_topics_that_are_shown_wherever_the_chains_went():
+    sampled = nc.sample_posterior(X, 3, chains=1, draws=4, warmup=0, seed=0)
+    states, fit = groups_of(sampled)["posterior_states"], nc.Fit.from_dataset(sampled["fit"])
+    strayed = with_groups(sampled, {"posterior_states": states.roll(topic=1)})
+    result = nc.mimno_blei(X, strayed, n_replicates=2, seed=0)["mimno_blei"]
+    np.testing.assert_allclose(
+        result["tokens"], fit.loadings.sum("doc") * fit.factors.sum("term"), 0.15
+    )
+    for topic, own in fit.top_terms(10).items():
+        assert np.isin(result["top_term"].sel(topic=topic)[:3], own).all()
+
+
+@pytest.mark.parametrize(
+    ("z", "bits", "text"),
+    [
+        ([1, 2, 0], [1, 1, 1], "no topic stands out (largest z = 2.0)"),
+        ([4, 9, 0], [1, 2, 0], "topic 1 stands out (z = 9.0), most in its terms 'e', 'f', 'd'"),
+        ([8, 9, 7], [1, 2, 1], "every topic fails (z = 7.0 to 9.0), and none stands apart"),
+        ([4, 9, 0], [2, 1, 0], "2 of 3 topics fail (z = 4.0 to 9.0), and none stands apart"),
+        ([2.5, 3.5, 0], [1, 2, 0], "no topic stands apart from the others (z = 3.5, then 2.5)"),
+    ],
+)
+def test_a_topic_is_named_only_if_it_stands_apart_and_with_its_own_terms(z, bits, text):
+    variables = {
+        "mi_z": ("topic", z),
+        "mi": ("topic", bits),
+        "mi_replicates": (("topic", "replicate"), np.zeros((3, 2))),
+        "top_term": (("topic", "rank"), np.reshape(list("abcdefghi"), (3, 3))),
+        "imi_z": (("topic", "rank"), [[50, 0, 0], [1, 3, 2], [0, 0, 0]]),
+    }
+    groups = {"mimno_blei": xr.Dataset(variables, {"topic": range(3)})}
+    assert mimno_blei_findings(groups) == [f"Mimno-Blei, by document: {text}."]
 
 
 def test_the_negative_binomial_is_allowed_its_own_burstiness():

@@ -1,6 +1,7 @@
-"""The Gibbs sampler draws from the right distribution."""
+"""Gibbs and HMC draw from the right distribution."""
 
 from dataclasses import replace
+from itertools import product
 
 import arviz as az
 import jax
@@ -12,8 +13,13 @@ from scipy import sparse, stats
 import nmfcheck_ppl as nc
 from nmfcheck_ppl.families.family import as_family
 from nmfcheck_ppl.kernels.allocation import Tokens, allocate
+from nmfcheck_ppl.kernels.dense_loss import dense_gradient, dense_loss
 from nmfcheck_ppl.kernels.gamma import standard_gammas
+from nmfcheck_ppl.kernels.shears import shear_topics
 from nmfcheck_ppl.posterior.gibbs import sweep
+from nmfcheck_ppl.posterior.hmc import transition
+from nmfcheck_ppl.posterior.hmc_layout import Layout
+from nmfcheck_ppl.posterior.hmc_tuning import Tuning
 from nmfcheck_ppl.posterior.target import Target
 
 
@@ -41,22 +47,72 @@ def test_allocation_keeps_the_margins_and_has_the_right_means(k):
         assert (np.abs(found.mean(axis=0) - mean) <= 4.7 * np.sqrt(mean / 2000)).all()
 
 
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial:doc", "bursty"])
+def test_hmc_has_scipys_likelihood_and_shears_keep_it(family):
+    """The terms fill two tiles, and neither side fills whole lanes."""
+    rng, family, groups = np.random.default_rng(0), as_family(family), np.arange(19) % 3
+    counts = rng.poisson(rng.gamma(1, 20, (19, 301)))
+    prior = nc.Prior(3, 3).scaled_to(counts, 3, adjust_for=groups if family.dispersion_by else None)
+    layout = Layout(target := Target(sparse.csr_array(counts), family, prior))
+    state = target.draw_from_prior(rng)
+    likelihood, values = layout.likelihood(state), layout.values(state, rng)
+
+    def scipys_loss(values):
+        rates = values[:, layout.docs].T @ values[:, layout.terms]
+        if not family.dispersion_by:
+            return -stats.poisson.logpmf(counts, rates).sum()
+        rates *= state.adjustments[groups]
+        odds = state.dispersion * (1 if family.skips_zeros else rates)
+        return -stats.nbinom.logpmf(counts, rates / odds, 1 / (1 + odds)).sum()
+
+    way = values * rng.uniform(0, 1e-5, values.shape)
+    change = scipys_loss(values + way) - scipys_loss(values - way)
+    ends = dense_loss(likelihood, values + way), dense_loss(likelihood, values - way)
+    assert ends[0] - ends[1] == pytest.approx(change, rel=1e-3)
+    assert 2 * np.sum(dense_gradient(likelihood, values) * way) == pytest.approx(change, rel=1e-3)
+    sheared = values.copy()
+    shear_topics(rng, sheared, layout.priors, layout.terms.start)
+    assert np.abs(sheared - values).max() > 1e-3 and sheared.min() >= 0
+    assert scipys_loss(sheared) == pytest.approx(scipys_loss(values), rel=1e-12)
+
+
+def by_gibbs(target, state, rng):
+    for _ in range(3):
+        state = sweep(target, state, rng)
+    return state
+
+
+def by_hmc(target, state, rng):
+    """Its tuning may depend on the counts but not on the state, and has every part in use."""
+    layout, other = Layout(target), sweep(target, target.draw_from_prior(rng), rng)
+    tuning = Tuning.first(layout, layout.values(other, rng), 0)
+    blocks = tuning.metric.blocks.copy()
+    blocks[0, 1] = -0.3 * blocks[0, 0]
+    metric = tuning.metric._replace(blocks=blocks, speeds=np.full((2, 2), 0.1))
+    return transition(layout, state, tuning._replace(metric=metric), rng)[0]
+
+
 @pytest.mark.parametrize(
-    ("family", "n_fixed", "hides", "adjusts"),
+    ("advance", "family", "n_fixed", "hides", "adjusts"),
     [
-        ("poisson", 0, False, False),
-        ("poisson", 1, True, False),
-        ("poisson", 0, False, True),
-        ("multinomial", 0, False, False),
-        ("negative_binomial", 0, True, True),
-        ("negative_binomial:term", 0, False, False),
-        ("negative_binomial:doc", 1, False, False),
-        ("bursty", 0, False, False),
-        ("bursty:shared", 1, True, True),
+        (by_gibbs, "poisson", 0, False, False),
+        (by_gibbs, "poisson", 1, True, False),
+        (by_gibbs, "poisson", 0, False, True),
+        (by_gibbs, "multinomial", 0, False, False),
+        (by_gibbs, "negative_binomial", 0, True, True),
+        (by_gibbs, "negative_binomial:term", 0, False, False),
+        (by_gibbs, "negative_binomial:doc", 1, False, False),
+        (by_gibbs, "bursty", 0, False, False),
+        (by_gibbs, "bursty:shared", 1, True, True),
+        (by_hmc, "poisson", 0, False, False),
+        (by_hmc, "multinomial", 0, False, False),
+        (by_hmc, "multinomial", 1, False, False),
+        (by_hmc, "negative_binomial", 1, False, True),
+        (by_hmc, "bursty", 0, False, False),
     ],
 )
-def test_geweke(family, n_fixed, hides, adjusts):
-    """Parameters from the prior, counts from them, then sweeps: the joint law must be unchanged.
+def test_geweke(advance, family, n_fixed, hides, adjusts):
+    """Parameters from the prior, counts from them, then a sampler: the joint law must be unchanged.
 
     Each compares 6 statistics at 4 standard errors, and fails by chance once in 2,500 seeds.
     """
@@ -94,9 +150,7 @@ def test_geweke(family, n_fixed, hides, adjusts):
             counts = rng.poisson(rates)
         before = describe(state, counts)
         target = replace(blank, matrix=sparse.csr_array(counts * ~(np.outer(*masks) & hides)))
-        for _ in range(3):
-            state = sweep(target, state, rng)
-        changes.append(np.subtract(describe(state, counts), before))
+        changes.append(np.subtract(describe(advance(target, state, rng), counts), before))
     changes = np.array(changes)[:, : 5 if hides else 6]  # the last looks at the hidden counts
     assert (np.abs(changes.mean(axis=0)) <= 4 * changes.std(axis=0) / np.sqrt(len(changes))).all()
     assert changes[:, :2].std(axis=0).min() > 0.3
@@ -111,19 +165,19 @@ def test_geweke(family, n_fixed, hides, adjusts):
         ("bursty", [0, 0, 1, 1] * 2),
     ],
 )
-def test_gibbs_agrees_with_nuts(family, groups):
-    """Means within 4.5 Monte Carlo errors: fails by chance about once in 2,000 seeds."""
+def test_both_agree_with_nuts(family, groups):
+    """Means within 4.5 Monte Carlo errors: fails by chance about once in 1,000 seeds."""
     rng = np.random.default_rng(1)
     topics = np.array([[8, 6, 4, 1, 0.2, 0.2], [0.2, 0.2, 1, 4, 6, 8]])
     X = rng.poisson(np.vstack([np.eye(2), np.eye(2), rng.dirichlet([1, 1], 4)]) @ topics * 1.5)
     fit = nc.fit(X, 2, family=family, adjust_for=groups, seed=0)
-    gibbs, nuts = (
+    *ours, nuts = (
         nc.sample_posterior(X, fit=fit, sampler=sampler, chains=2, draws=500, warmup=150, seed=0)
-        for sampler in ("gibbs", "nuts")
+        for sampler in ("gibbs", "hmc", "nuts")
     )
     assert nuts["sample_stats"]["diverging"].mean() < 0.1
-    for name, values in gibbs["posterior"].data_vars.items():
-        pair = values, nuts["posterior"][name]
+    for result, name in product(ours, nuts["posterior"].data_vars):
+        pair = result["posterior"][name], nuts["posterior"][name]
         errors = [az.mcse(draws.to_dataset())[name] for draws in pair]
         means, spreads = (
             [getattr(draws, moment)(("chain", "draw")) for draws in pair]
@@ -133,11 +187,14 @@ def test_gibbs_agrees_with_nuts(family, groups):
         assert 0.75 < (spreads[0] / spreads[1]).median() < 1.33
 
 
-def test_kernel_runs_under_numpyro_mcmc():
+@pytest.mark.parametrize("kernel", [nc.Gibbs, nc.HMC])
+def test_kernel_runs_under_numpyro_mcmc(kernel):
     """With one topic the Dirichlet posterior is exact. Fails by chance once in 10,000 seeds."""
     X = np.array([[9, 1, 0], [4, 2, 3]])
     prior = nc.Prior().scaled_to(X, 1)
-    mcmc = MCMC(nc.Gibbs(nc.models.topic_model), num_warmup=5, num_samples=400, progress_bar=False)
+    thinning = 3 if kernel is nc.HMC else 1  # the test takes the draws to be independent
+    lengths = {"num_warmup": 100, "num_samples": 400 * thinning, "thinning": thinning}
+    mcmc = MCMC(kernel(nc.models.topic_model), **lengths, progress_bar=False)
     for counts in (X, X[:, ::-1]):
         mcmc.run(jax.random.key(0), prior, counts)
         shapes = prior.term_concentrations[0] + counts.sum(axis=0)
@@ -145,4 +202,4 @@ def test_kernel_runs_under_numpyro_mcmc():
         assert stats.kstest(mcmc.get_samples()["factors"][:, 0, 0], exact.cdf).pvalue > 5e-5
     assert az.from_numpyro(mcmc)["posterior"]["factors"].shape == (1, 400, 1, 3)
     with pytest.raises(ValueError, match="only the programs"):
-        nc.Gibbs(print)
+        kernel(print)
