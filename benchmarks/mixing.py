@@ -23,14 +23,18 @@ REAL = {  # data set, cancer type, k
     "breast198": ("pcawg_sbs96", "Breast-AdenoCA", 6),
     "ovary": ("pcawg_sbs96", "Ovary-AdenoCA", 5),
     "medulloblastoma": ("pcawg_sbs96", "CNS-Medullo", 4),
+    "prostate": ("pcawg_sbs96", "Prost-AdenoCA", 5),
+    "lymphoma": ("pcawg_sbs96", "Lymph-BNHL", 7),
+    "inaugural": ("inaugural_passages", None, 3),
     "rnamix": ("rnamix_celseq2", None, 3),
     "reuters": ("reuters", None, 10),
 }
+_TOY = np.arange(20).reshape(4, 5) * 50  # sampled first, to load the code
 SIZES = {
     **{f"default/{name}": 1 for name in REAL},
     **{f"numpyro/{name}": 1 for name in ("breast21", "breast198")},
-    "random/true k": 40,
-    "random/spare topics": 20,
+    "random/true k": 30,
+    "random/spare topics": 10,
     "compare/demo": 1,
     "compare/reuters": 1,
     "compare/short": 8,
@@ -47,7 +51,7 @@ def real_counts(name: str, folder: Path | None) -> tuple[nc.Counts, int]:
 
 def by_default(counts: Any, k: int, seed: int) -> dict[str, Any]:
     fit = nc.fit(counts, k, seed=seed, progress=False)
-    nc.sample_posterior(np.arange(20).reshape(4, 5) * 50, 2, draws=4, warmup=10)  # loads the code
+    nc.sample_posterior(_TOY, 2, draws=4, warmup=10, **study.QUIET)
     began = time.process_time()
     posterior = nc.sample_posterior(counts, fit=fit, seed=seed, progress=False)["posterior"]
     attrs = posterior.attrs
@@ -72,8 +76,8 @@ def by_numpyro(counts: nc.Counts, k: int, seed: int) -> dict[str, Any]:
     shares, seconds = [], []
     with jax.enable_x64(True):
         kernel = NUTS(nc.models.poisson_nmf, init_strategy=init_to_value(values=start))
-        mcmc = MCMC(kernel, num_warmup=300, num_samples=500, progress_bar=False)
-        for key in jax.random.split(jax.random.key(seed), 4):
+        mcmc = MCMC(kernel, num_warmup=150, num_samples=250, progress_bar=False)
+        for key in jax.random.split(jax.random.key(seed), 2):
             began = time.process_time()
             mcmc.run(key, prior, counts.matrix.toarray())
             sizes = np.prod([np.sum(v, axis=1) for v in mcmc.get_samples().values()], axis=0)
@@ -84,7 +88,7 @@ def by_numpyro(counts: nc.Counts, k: int, seed: int) -> dict[str, Any]:
         "sampler": "NumPyro's NUTS",
         "R-hat": max(map(az.rhat, by_topic)),
         "ESS": min(map(az.ess, by_topic)),
-        "core-seconds": 4 * np.mean(seconds[1:]),
+        "core-seconds": 2 * seconds[1],
     }
 
 
@@ -104,7 +108,7 @@ def compared(counts: Any, k: int, seed: int) -> dict[str, Any]:
 
 def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
     part, name = cell.split("/")
-    rng, traits = cases.generator("mixing", cell, index), {}
+    rng, traits = cases.generator("mixing" if name in REAL else "simulated mixing", cell, index), {}
     if name in REAL:
         counts, k = real_counts(name, folder)
     elif part == "random":

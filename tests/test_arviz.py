@@ -88,8 +88,8 @@ def test_compare_tells_families_apart_on_sparse_counts():
 
 
 def test_cells_are_an_informative_sample_that_says_so(result):
-    cells = result["observed_data"]["counts"]
-    assert (cells > 0).mean() > 2 * COUNTS.matrix.nnz / np.prod(COUNTS.shape)
+    matrix = nc.datasets.state_of_the_union(600).matrix
+    assert (matrix[informative_cells(matrix)] > 0).mean() > 10 * matrix.nnz / np.prod(matrix.shape)
     assert (
         result["log_likelihood"].attrs["is_sample"]
         and "sample" in result["log_likelihood"].attrs["note"]

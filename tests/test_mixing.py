@@ -12,11 +12,14 @@ import xarray as xr
 import nmfcheck_ppl as nc
 from nmfcheck_ppl.fits.fitted_topics import prepare
 from nmfcheck_ppl.models.factor_posterior import factor_posterior
+from nmfcheck_ppl.models.recorder import Recorder
+from nmfcheck_ppl.posterior.cell_sample import CellSample
 from nmfcheck_ppl.posterior.chains import Goal, Schedule
 from nmfcheck_ppl.posterior.diagnostics import Mixing
 from nmfcheck_ppl.reporting.bayesian import chain_cautions
 from nmfcheck_ppl.results.inference_data import groups_of, with_groups
 
+QUIET = {"seed": 0, "progress": False}
 RNG = np.random.default_rng(0)
 X = RNG.poisson(RNG.gamma(0.7, 3000, (15, 3)) @ RNG.dirichlet(np.full(12, 0.4), 3))
 
@@ -81,10 +84,10 @@ def test_the_posterior_has_the_numbers_of_the_fit(result):
     [("topic_share", [1]), ("doc_share", [1, 2]), ("top_term_probability", [5])],
 )
 def test_a_topic_whose_chains_disagree_is_named(result, variable, where, tmp_path):
-    groups = groups_of(result)
-    posterior = groups["posterior"].copy(deep=True)
+    posterior, fitted = groups_of(result)["posterior"].copy(deep=True), prepare(X, 3, **QUIET)
     posterior[variable].values[0, :, *where] += 1
-    posterior.attrs |= Mixing.of(posterior).facts()
+    labelled = Recorder(fitted, CellSample.of(fitted.data)).with_topics_of_terms(posterior)
+    posterior.attrs |= Mixing.of(labelled).facts()
     nc.save_result(with_groups(result, {"posterior": posterior}), tmp_path / "result.nc")
     text = " ".join(nc.summary(nc.load_result(tmp_path / "result.nc")).split())
     assert f"for {variable}" in text and "They disagree on topic 1," in text
@@ -93,7 +96,7 @@ def test_a_topic_whose_chains_disagree_is_named(result, variable, where, tmp_pat
 def test_topics_that_leave_the_fit_are_named():
     """This prior makes the topics alike, and the chains start from a fit that ignores it."""
     counts = np.random.default_rng(0).poisson(np.kron(np.diag([1.0, 0.1]), np.ones((10, 8))))
-    fitted = prepare(counts, 2, seed=0, progress=False)
+    fitted = prepare(counts, 2, **QUIET)
     fitted = replace(fitted, fit=replace(fitted.fit, prior=nc.Prior(200, 200)))
     groups = factor_posterior(fitted, Schedule.checked("gibbs", 1, 20, 20), 0, False)
     assert json.loads(groups["posterior"].attrs["moved_topics"]) == [0, 1]

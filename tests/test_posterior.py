@@ -64,7 +64,7 @@ def test_topics_are_aligned_and_their_scale_is_fixed():
 
 
 def test_default_sampler_follows_the_size_of_the_counts():
-    choices = {"hmc": nc.datasets.breast_cancer(), "gibbs": nc.datasets.state_of_the_union(50)}
+    choices = {"hmc": nc.datasets.breast_cancer(), "gibbs": nc.datasets.state_of_the_union(200)}
     for sampler, counts in choices.items():
         assert choose_sampler(choose_target(subject_of(counts, 2), 0)[0]) == sampler
 

@@ -1,7 +1,6 @@
 """Gibbs and HMC draw from the right distribution."""
 
 from dataclasses import replace
-from itertools import product
 
 import arviz as az
 import jax
@@ -172,19 +171,15 @@ def test_both_agree_with_nuts(family, groups):
     X = rng.poisson(np.vstack([np.eye(2), np.eye(2), rng.dirichlet([1, 1], 4)]) @ topics * 1.5)
     fit = nc.fit(X, 2, family=family, adjust_for=groups, seed=0)
     *ours, nuts = (
-        nc.sample_posterior(X, fit=fit, sampler=sampler, chains=2, draws=500, warmup=150, seed=0)
+        nc.sample_posterior(X, fit=fit, sampler=sampler, chains=2, draws=400, seed=0)
         for sampler in ("gibbs", "hmc", "nuts")
     )
     assert nuts["sample_stats"]["diverging"].mean() < 0.1
-    for result, name in product(ours, nuts["posterior"].data_vars):
-        pair = result["posterior"][name], nuts["posterior"][name]
-        errors = [az.mcse(draws.to_dataset())[name] for draws in pair]
-        means, spreads = (
-            [getattr(draws, moment)(("chain", "draw")) for draws in pair]
-            for moment in ("mean", "std")
-        )
-        assert (abs(means[0] - means[1]) < 4.5 * np.hypot(*errors)).all()
-        assert 0.75 < (spreads[0] / spreads[1]).median() < 1.33
+    *tables, reference = (az.summary(result, round_to="none") for result in (*ours, nuts))
+    for table in tables:
+        errors = np.hypot(table["mcse_mean"], reference["mcse_mean"])
+        assert (abs(table["mean"] - reference["mean"]) < 4.5 * errors).all()
+        assert 0.8 < (table["sd"] / reference["sd"]).median() < 1.25
 
 
 @pytest.mark.parametrize("kernel", [nc.Gibbs, nc.HMC])

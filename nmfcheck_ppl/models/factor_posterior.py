@@ -68,7 +68,7 @@ def factor_posterior(
         seed=seed,
     )
     if sampler != "svi":  # its draws are independent, however wrong they are
-        posterior.attrs |= mixing(posterior, run)
+        posterior.attrs |= mixing(recorder.with_topics_of_terms(posterior), run)
     replicates = recorder.replicates(run.draws, stream(seed, "cell replicates"))
     return {
         "posterior": posterior,
@@ -106,9 +106,8 @@ def _moved_topics(topics: FittedTopics, run: Run) -> list[object]:
     variances = term_variances(fitted.overall, fit.family)
     alike = cosines(fitted.contrasts(variances), sampled.contrasts(variances)).diagonal()
     shares = run.draws["topic_share"].reshape(-1, fit.k)
-    is_resized = np.abs(np.log(shares.mean(axis=0) / fitted.shares.clip(1e-9))) > np.log(
-        _SAME_SHARE
-    )
+    ratios = shares.mean(axis=0) / fitted.shares.clip(1e-9)
+    is_resized = (ratios > _SAME_SHARE) | (ratios < 1 / _SAME_SHARE)
     is_resized &= (fitted.shares < shares.min(axis=0)) | (fitted.shares > shares.max(axis=0))
     is_free = (np.arange(fit.k) >= fit.n_fixed) & (fit.k > 1)
     return storable(fit.labels[2][is_free & ((alike < _SAME_TOPIC) | is_resized)]).tolist()

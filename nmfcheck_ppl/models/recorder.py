@@ -66,13 +66,16 @@ class Recorder:
         shown = [name for name in dims if name in draws and draws[name].size]
         shown = [name for name in shown if fit.k > 1 or "topic" not in dims[name]] or shown[:1]
         used = {dim: coords[dim] for name in shown for dim in dims[name]}
-        if "top_term" in used:
-            used["top_term_topic"] = "top_term", storable(topics[self._top_terms[1]])
         return xr.Dataset(
             {name: (("chain", "draw", *dims[name]), draws[name]) for name in shown},
             draw_coords(draws["rates"]) | used,
             attributes(**attrs),
         )
+
+    def with_topics_of_terms(self, parameters: xr.Dataset) -> xr.Dataset:
+        """For the diagnostics alone, since `az.summary` fails on such a coordinate."""
+        topics = storable(self.fitted.fit.labels[2][self._top_terms[1]])
+        return parameters.assign_coords(top_term_topic=("top_term", topics))
 
     def replicates(self, draws: Values, rng: np.random.Generator) -> np.ndarray:
         """A new count for each draw of each sampled cell."""

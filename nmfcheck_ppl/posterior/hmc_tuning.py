@@ -35,11 +35,11 @@ class Window(NamedTuple):
     log_steps: Any = 0
 
     @classmethod
-    def empty(cls, k: int, n: int) -> "Window":
+    def empty(cls, k: int, n: int) -> Window:
         squares = Squares(np.zeros((k, k, n)), np.zeros((k, k)))
         return cls(0, np.zeros((k, n)), np.zeros((k, n)), 0, squares)
 
-    def with_state(self, values: np.ndarray) -> "Window":
+    def with_state(self, values: np.ndarray) -> Window:
         mean = self.mean + (values - self.mean) / (self.n_states + 1)
         deviations = self.deviations + (values - self.mean) * (values - mean)
         return self._replace(n_states=self.n_states + 1, mean=mean, deviations=deviations)
@@ -62,7 +62,7 @@ class Tuning(NamedTuple):
     window: Window
 
     @classmethod
-    def first(cls, layout: Layout, values: np.ndarray, warmup: int) -> "Tuning":
+    def first(cls, layout: Layout, values: np.ndarray, warmup: int) -> Tuning:
         """Steps as long as Gibbs's, which are safe and too short."""
         token, identity = layout.one_token(values), np.eye(len(values))
         widths = np.sqrt(token * (values + token))
@@ -73,7 +73,7 @@ class Tuning(NamedTuple):
     def window_ends(self) -> list[int]:
         return (_WINDOW_ENDS * self.warmup).astype(int).tolist()
 
-    def after(self, layout: Layout, window: Window, acceptance: float) -> "Tuning":
+    def after(self, layout: Layout, window: Window, acceptance: float) -> Tuning:
         """After one more iteration of the warm-up, which `window` includes."""
         step = self.step_size * np.exp((acceptance - _ACCEPTANCE) * 2 / (window.n_states + 4))
         window = window._replace(

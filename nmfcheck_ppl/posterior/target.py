@@ -56,7 +56,7 @@ class Target:
         """The free loadings and factors."""
         return self.prior.loadings.shapes.size + self.prior.factors.shapes.size
 
-    def holding(self, factors: np.ndarray) -> "Target":
+    def holding(self, factors: np.ndarray) -> Target:
         """With all the topics fixed at these, which each sum to 1."""
         prior = self.prior._replace(
             factors=Gammas(*(np.empty((len(factors), 0)) for _ in range(2))),

@@ -27,7 +27,7 @@ def chain_cautions(groups: Groups) -> list[str]:
     )
     if falls_short(r_hat, ess) or n > 0:
         facts = [f"R-hat {r_hat:.2f} for {attrs['max_r_hat_of']}"] if np.isfinite(r_hat) else []
-        facts += [f"effective sample size {ess:.0f}", *[f"{n} divergences"] * (n > 0)]
+        facts.append(f"effective sample size {ess:.0f}" + (f", {n} divergences" if n else ""))
         length = groups["posterior"].sizes["draw"] * attrs.get("thin", 1)
         advice = f"Raise {option('draws')} well above {length:,} before you quote the posterior."
         if len(disagreeing):
