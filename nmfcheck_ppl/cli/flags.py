@@ -86,7 +86,7 @@ CHECKS: Options = {
     "group_by": _value("COLUMN", "also test whether these groups use the topics differently"),
     "block": _value("COLUMN", "the clusters that documents come in, such as donors"),
     "chains": _value("N", "posterior chains (default: 4)", int),
-    "draws": _value("N", "posterior draws for each chain", int),
+    "draws": _value("N", "posterior draws for each chain (default: until they mix)", int),
     "warmup": _value("N", "warm-up draws for each chain", int),
     "checkpoint": _value("FILE", "save the bootstrap's progress here, and resume from it", _path),
 }

@@ -53,8 +53,8 @@ def sample_posterior(
     model, model_kwargs, site, init : optional
         Or your own NumPyro model, as for `bootstrap`. It is sampled by NUTS.
     sampler : {"auto", "gibbs", "hmc", "nuts", "svi"}
-        "auto" takes Gibbs for short documents and huge sparse matrices, and HMC otherwise. SVI is
-        a mean-field approximation, whose intervals are too narrow.
+        "auto" takes HMC for large counts and small matrices, and Gibbs otherwise. SVI is a
+        mean-field approximation, whose intervals are too narrow.
     chains, draws, warmup : int
         The number of chains, and each one's kept and discarded draws. Without `draws`, the chains
         run until R-hat is at most 1.05 and the effective sample size at least 200, or until their
