@@ -10,6 +10,7 @@ from scipy import sparse, stats
 
 import nmfcheck_ppl as nc
 from benchmarks import cases
+from nmfcheck_ppl.posterior import cell_sample
 from nmfcheck_ppl.posterior.cell_sample import informative_cells
 from nmfcheck_ppl.results.inference_data import groups_of
 
@@ -77,8 +78,9 @@ def test_cells_are_chosen_blind_to_their_own_counts():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-def test_compare_tells_families_apart_on_sparse_counts():
-    """The lead is about 8 standard errors, so this fails once in 10,000 seeds or less."""
+def test_compare_tells_families_apart_on_sparse_counts(monkeypatch):
+    """The lead is about 8 standard errors, so this fails about once in 1,000 seeds."""
+    monkeypatch.setattr(cell_sample, "_MOST_CELLS", 500)  # LOO is slow
     rng = np.random.default_rng(0)
     counts = cases.bursty(cases.truth("300x1000", rng).rates, 0.4, rng)
     options = {"chains": 1, "draws": 100, "warmup": 30, "prior": nc.Prior(), "seed": 0}

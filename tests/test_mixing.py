@@ -67,7 +67,7 @@ def test_large_counts_mix_by_default_where_gibbs_does_not(result):
     table = az.summary(result, round_to="none")
     assert table["r_hat"].max() <= 1.05 and table["ess_bulk"].min() >= 200
     assert result["posterior"].attrs["sampler"] == "hmc" and "Note" not in nc.summary(result)
-    assert az.ess(result["sample_stats"]["lp"].values) > 100
+    assert 0.5 < result["sample_stats"]["acceptance_rate"].mean() < 0.95
     gibbs = nc.sample_posterior(X, 3, sampler="gibbs", draws=40, warmup=10, seed=0)
     assert "mixed poorly" in nc.summary(gibbs)
 

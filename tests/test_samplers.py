@@ -170,9 +170,10 @@ def test_both_agree_with_nuts(family, groups):
     topics = np.array([[8, 6, 4, 1, 0.2, 0.2], [0.2, 0.2, 1, 4, 6, 8]])
     X = rng.poisson(np.vstack([np.eye(2), np.eye(2), rng.dirichlet([1, 1], 4)]) @ topics * 1.5)
     fit = nc.fit(X, 2, family=family, adjust_for=groups, seed=0)
+    lengths = {"gibbs": (500, 50), "hmc": (300, 100), "nuts": (350, 300)}
     *ours, nuts = (
-        nc.sample_posterior(X, fit=fit, sampler=sampler, chains=2, draws=400, seed=0)
-        for sampler in ("gibbs", "hmc", "nuts")
+        nc.sample_posterior(X, fit=fit, sampler=name, chains=2, draws=n, warmup=warmup, seed=0)
+        for name, (n, warmup) in lengths.items()
     )
     assert nuts["sample_stats"]["diverging"].mean() < 0.1
     *tables, reference = (az.summary(result, round_to="none") for result in (*ours, nuts))

@@ -48,8 +48,8 @@ def factor_posterior(
     if sampler == "gibbs":
         sweeps = int(np.clip(_DRAW_NANOSECONDS / cost, 1, _MOST_SWEEPS))
     goal = Goal(recorder.parameters, sweeps * cost) if sampler in ("gibbs", "hmc") else None
-    divisor = 1 if cost < 4 * _DRAW_NANOSECONDS else 2 if cost < 12 * _DRAW_NANOSECONDS else 4
-    schedule = Schedule.checked(sampler, schedule.chains, *schedule.asked, divisor if goal else 1)
+    divisors = _divisors(sampler, cost) if goal else (1, 1)
+    schedule = Schedule.checked(sampler, schedule.chains, *schedule.asked, divisors)
     begin = _chains(sampler, target, start, schedule.warmup, sweeps)
 
     def record(state: State) -> tuple[Values, Values]:
@@ -83,6 +83,15 @@ def choose_sampler(target: Target) -> Literal["gibbs", "hmc"]:
     depth = target.batch.row_totals.sum() / target.n_parameters
     worth = _HMC_WORTH * depth * gibbs.sweep_cost(target)
     return "hmc" if hmc.transition_cost(target) < min(worth, _HMC_NANOSECONDS) else "gibbs"
+
+
+def _divisors(sampler: str, nanoseconds: float) -> tuple[int, int]:
+    """Of the first draws and the warm-up of costly chains. Such Gibbs chains seldom ever mix."""
+    if nanoseconds < 4 * _DRAW_NANOSECONDS:
+        return 1, 1
+    if nanoseconds < 12 * _DRAW_NANOSECONDS:
+        return 4 if sampler == "gibbs" else 2, 2
+    return 4, 4
 
 
 def _chains(

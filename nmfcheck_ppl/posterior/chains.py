@@ -54,13 +54,18 @@ class Schedule:
 
     @classmethod
     def checked(
-        cls, sampler: str, chains: int, draws: int | None, warmup: int | None, divisor: int = 1
+        cls,
+        sampler: str,
+        chains: int,
+        draws: int | None,
+        warmup: int | None,
+        divisors: tuple[int, int] = (1, 1),
     ) -> Schedule:
-        """Where a length is not given, the default is divided by `divisor`."""
+        """Where a length is not given, the default is divided by its divisor."""
         one_of(sampler, "sampler", get_args(Sampler))
         chains, asked = whole_number(chains, "chains", 1), (draws, warmup)
-        draws = whole_number(_DRAWS // divisor if draws is None else draws, "draws", 4)
-        warmup = whole_number(_WARMUP // divisor if warmup is None else warmup, "warmup", 0)
+        draws = whole_number(_DRAWS // divisors[0] if draws is None else draws, "draws", 4)
+        warmup = whole_number(_WARMUP // divisors[1] if warmup is None else warmup, "warmup", 0)
         whole_number(chains * draws, "chains x draws", 1, _MAX_DRAWS)
         return cls(sampler, chains, draws, warmup, asked)
 
@@ -158,7 +163,7 @@ def sample_stats(run: Run) -> dict[str, xr.Dataset]:
     if not run.statistics:
         return {}
     variables = {name: (("chain", "draw"), values) for name, values in run.statistics.items()}
-    coords = draw_coords(run.statistics["lp"])
+    coords = draw_coords(run.statistics["n_steps"])
     return {"sample_stats": xr.Dataset(variables, coords, attributes())}
 
 

@@ -91,9 +91,8 @@ def _trajectory(
         values = np.where(is_free, moved, values)
     if is_accepted and is_learning:
         window = window._replace(n_gradients=window.n_gradients + n_steps + 1, squares=squares)
-    energy, potential = (after, last) if is_accepted else (before, first)
-    statistics = {"acceptance_rate": chance, "energy": energy, "lp": -potential}
-    return values, window, statistics | {"n_steps": n_steps, "step_size": step}
+    # The energy is left out: it is in each chain's own coordinates, so chains cannot be compared.
+    return values, window, {"acceptance_rate": chance, "n_steps": n_steps, "step_size": step}
 
 
 def _kinetic(momenta: tuple[np.ndarray, np.ndarray]) -> float:
