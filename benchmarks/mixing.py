@@ -25,7 +25,6 @@ REAL = {  # data set, cancer type, k
     "medulloblastoma": ("pcawg_sbs96", "CNS-Medullo", 4),
     "prostate": ("pcawg_sbs96", "Prost-AdenoCA", 5),
     "lymphoma": ("pcawg_sbs96", "Lymph-BNHL", 7),
-    "inaugural": ("inaugural_passages", None, 3),
     "rnamix": ("rnamix_celseq2", None, 3),
     "reuters": ("reuters", None, 10),
 }
@@ -34,10 +33,9 @@ SIZES = {
     **{f"default/{name}": 1 for name in REAL},
     **{f"numpyro/{name}": 1 for name in ("breast21", "breast198")},
     "random/true k": 30,
-    "random/spare topics": 10,
     "compare/demo": 1,
     "compare/reuters": 1,
-    "compare/short": 8,
+    "compare/short": 4,
 }
 
 
@@ -112,7 +110,7 @@ def trial(cell: str, index: int, folder: Path | None) -> dict[str, Any]:
     if name in REAL:
         counts, k = real_counts(name, folder)
     elif part == "random":
-        while not traits or (traits["k"] > traits["rank"]) != (name == "spare topics"):
+        while not traits or traits["k"] > traits["rank"]:
             truth, traits = random_truths.draw(rng)
         counts, k = cases.true_counts(truth, rng), traits["k"]
     else:
