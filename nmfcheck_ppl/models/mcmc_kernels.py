@@ -62,8 +62,8 @@ class _HostKernel(MCMCKernel):
         rng = generator_of(jax.random.key_data(start_key))
         sites = target.to_sites(target.draw_from_prior(rng), rng) | (init_params or {})
         tuning = self._first_tuning(target.from_sites(sites), num_warmup, rng)
-        sites = {name: jnp.asarray(value, np.float32) for name, value in sites.items()}
-        return KernelState(sites, jax.tree.map(jnp.float32, tuning), rng_key)
+        z = {name: jnp.asarray(value, np.float32) for name, value in sites.items()}
+        return KernelState(z, jax.tree.map(jnp.float32, tuning), rng_key)
 
     def sample(self, state: KernelState, model_args: Any, model_kwargs: Any) -> KernelState:
         def advance(key_data: Any, sites: dict[str, Any], tuning: Any) -> Any:

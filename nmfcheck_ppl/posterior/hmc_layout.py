@@ -10,6 +10,7 @@ import numpy as np
 from ..kernels.dense_loss import Likelihood
 from ..kernels.leapfrog import LOWEST, Priors
 from ..kernels.simd import WIDTH, aligned_zeros
+from ..parameters.priors import Gammas
 from . import gibbs
 from .target import State, Target
 
@@ -82,7 +83,7 @@ class Layout:
         (shapes, rates), factors, mass_power = prior.loadings, prior.factors, 0.0
         if self.target.family.fixes_totals:
             concentrations = prior.term_concentrations.T
-            factors = factors._make([concentrations, concentrations.sum(axis=0, keepdims=True)])
+            factors = Gammas(concentrations, concentrations.sum(axis=0, keepdims=True))
             rates, mass_power = 0 * rates, float(shapes[:, 0].sum())
         free = self._laid_out(shapes > 0, factors.shapes > 0)
         sides = self._laid_out(shapes, factors.shapes), self._laid_out(rates, factors.rates)
