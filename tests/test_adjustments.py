@@ -49,6 +49,7 @@ def test_the_likelihood_is_scipy_s_and_the_program_s():
 
 
 @pytest.mark.parametrize("family", FAMILIES[:3])
+@pytest.mark.integration
 def test_every_check_knows_the_adjustments(family, tmp_path):
     """The bounds fail by chance about once in 1,000 seeds."""
     options = {"n_outer": 19, "chains": 2, "draws": 60, "warmup": 40, "sampler": "gibbs", "seed": 0}

@@ -120,6 +120,7 @@ def test_bad_options_are_refused_before_the_work():
             nc.check(toys.counts(), 3, n_outer=10**6, **options)
 
 
+@pytest.mark.integration
 def test_the_readme_s_example(tmp_path):
     readme = (Path(__file__).parent.parent / "README.md").read_text(encoding="utf-8")
     code = re.search(r"```python\n(.*?)```", readme, re.DOTALL).group(1)

@@ -168,6 +168,7 @@ def test_a_rate_of_zero():
 @pytest.mark.parametrize(
     ("shape", "nonzeros", "k"), [((10_000, 10_000), 1e4, 3), ((400, 500), 1e5, 200)]
 )
+@pytest.mark.integration
 def test_no_array_of_all_cells_or_of_nonzeros_by_topics(shape, nonzeros, k):
     X = sparse.random_array(shape, density=nonzeros / np.prod(shape), rng=0).ceil()
     nc.fit(toys.counts(), 2, n_starts=1)  # compiling takes memory too
@@ -310,3 +311,10 @@ def test_least_squares_is_stationary_on_sparse_and_on_large_dense_values(density
     assert fit.history["deviance"].iloc[-1] == pytest.approx(np.sum((X - toys.rates_of(fit)) ** 2))
     exact = [optimize.nnls(fit.factors.values, row)[0] for row in X[:20]]
     np.testing.assert_allclose(fit.loadings[:20], exact, atol=0.01 * np.max(exact))
+
+
+def test_one_huge_document_takes_one_topic():
+    """It can have a topic to itself, which leaves the others' deviance under the other topics."""
+    X = nc.datasets.state_of_the_union(100).matrix.toarray()
+    X[0] *= 1000
+    assert nc.fit(X, 10, seed=0).deviance < 1.02 * nc.fit(X[1:], 9, seed=0).deviance

@@ -20,9 +20,7 @@ def assert_is_a_fair_fit(fit):
     """It describes these counts, and the test of it is the test of our own fit."""
     best = nc.fit(TABLE, 3, seed=0)
     assert best.deviance < fit.deviances(TABLE).sum() < 0.6 * nc.fit(TABLE, 1).deviance
-    result, own = (
-        nc.bootstrap(TABLE, fit=f, family="poisson", n_outer=39, seed=0) for f in (fit, best)
-    )
+    result, own = (nc.bootstrap(TABLE, fit=f, family="poisson", seed=0) for f in (fit, best))
     assert float(result["bootstrap"]["z"][0]) == pytest.approx(own["bootstrap"]["z"][0], abs=1)
     assert nc.summary(result).startswith("Your fit is")
     assert nc.Fit.from_dataset(result["fit"]).record["polished_by"] > 0

@@ -49,6 +49,7 @@ def test_numbers_of_bursts_have_their_mean_and_variance(count, size):
     assert bursts.var() == pytest.approx(variance, rel=0.12)
 
 
+@pytest.mark.integration
 def test_nothing_bursty_forms_every_cell(monkeypatch):
     """Dense blocks are read only from corners of a bounded size."""
     rng = np.random.default_rng(0)
@@ -81,7 +82,8 @@ def test_dispersions_by_term_recover_a_planted_spread_whatever_the_seed(family):
 @pytest.mark.parametrize("groups", [None, np.arange(600) % 3])
 def test_skipping_the_rare_terms_zeros_ends_at_the_exact_optimum(groups, monkeypatch):
     X = nc.datasets.state_of_the_union(600)
-    topics = FittedTopics.of(X, nc.fit(X, 3, family="negative_binomial", adjust_for=groups, seed=0))
+    fit = nc.fit(X, 3, family="negative_binomial", adjust_for=groups, tol=1e-3, seed=0)
+    topics = FittedTopics.of(X, fit)
     monkeypatch.setattr(rare_terms, "_FEWEST_CELLS", np.inf)
     null_sd = np.sqrt(2 * X.matrix.nnz)
     exact = topics.estimator(1e-3).descend(topics.data.batch, topics.estimates)

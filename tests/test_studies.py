@@ -29,6 +29,7 @@ def trials(module, cell, n):
     return pd.DataFrame([module.trial(cell, index, None) for index in range(n)])
 
 
+@pytest.mark.integration
 def test_level():
     """A true rate of 5% fails once in 700, and one of 20% passes once in 190."""
     rejected = []

@@ -11,13 +11,16 @@ import numpyro.distributions as dist
 import pytest
 import xarray as xr
 from numpyro.infer.util import log_density
-from scipy import optimize, special, stats
+from scipy import optimize, sparse, special, stats
 
 import nmfcheck_ppl as nc
 from benchmarks import cases, user_models
 from nmfcheck_ppl import workflow
+from nmfcheck_ppl.fits.prediction import MomentPrediction, Moments
+from nmfcheck_ppl.kernels.batch import CountBatch
 from nmfcheck_ppl.models.choice import ModelChoice
 from nmfcheck_ppl.results.inference_data import groups_of, with_groups
+from nmfcheck_ppl.statistics.shape import LOWER_TAIL
 
 DEPTH, RNG = np.linspace(0.5, 4, 30), np.random.default_rng(0)
 KWARGS = {"depth": DEPTH, "n_terms": 20, "k": 3}
@@ -166,7 +169,7 @@ def test_posterior_and_predictive_checks():
     idata = nc.sample_posterior(SMALL, model=BY_TERM, chains=2, draws=300, warmup=150, seed=0)
     with pytest.raises(ValueError, match="Pass the model="):
         nc.predictive_checks(SMALL, idata)
-    with pytest.raises(ValueError, match="product of `loadings` and `factors`"):
+    with pytest.raises(ValueError, match="needs sites named 'loadings' and 'factors'"):
         nc.mimno_blei(SMALL, idata)
     groups = groups_of(nc.predictive_checks(SMALL, idata, model=BY_TERM, seed=0))
     assert "held_out_dispersion" in groups["predictive"].indexes["statistic"]
@@ -218,6 +221,18 @@ def test_a_negative_binomial_with_excess_zeros_is_told_so():
     assert float(idata["fit"]["dispersion"]) == pytest.approx(float(ours), rel=0.25)
     text = nc.summary(idata)
     assert "Likely cause: excess zeros" in text and "docs/recipes.md" in text
+
+
+def test_a_true_zero_inflated_model_has_a_centred_statistic():
+    """Its null mean is what lets refits be unbiased. Fails by chance once in 10,000 seeds."""
+    rng, rates, lost = np.random.default_rng(0), toys.rates(length=300), np.full((40, 30), 0.2)
+    mean, square = (1 - lost) * rates, (1 - lost) * (rates + 1.1 * rates**2)
+    dense = rng.negative_binomial(10, 10 / (10 + rates), (100, 40, 30))
+    dense *= rng.random(dense.shape) > lost
+    counts = CountBatch.join([CountBatch.of(sparse.csr_array(X)) for X in dense])
+    prediction = MomentPrediction(counts, [Moments({}, mean, square - mean**2, lost)] * 100)
+    values = LOWER_TAIL.value(prediction)
+    assert abs(values.mean()) < 0.4 * values.std()
 
 
 def with_size(prior):

@@ -33,8 +33,8 @@ class Prediction(Protocol):
 
     def variances(self, block: Cells) -> np.ndarray: ...
 
-    def dispersions(self, block: Cells) -> np.ndarray:
-        """For counts, those of a negative binomial with these means and variances."""
+    def as_negative_binomial(self) -> Iterator[tuple[Cells, np.ndarray]]:
+        """Covering cells, each block with the dispersions of the nearest negative binomial."""
 
     def select(self, rows: np.ndarray, columns: np.ndarray) -> Self:
         """Some of the first member."""
@@ -59,10 +59,10 @@ class FactorPrediction:
         return self.family.covering_cells(self.counts, self.estimates)
 
     def variances(self, block: Cells) -> np.ndarray:
-        return self.family.variance(block.rates, self.dispersions(block))
+        return self.family.variance(block.rates, self.estimates.dispersions(block))
 
-    def dispersions(self, block: Cells) -> np.ndarray:
-        return self.estimates.dispersions(block)
+    def as_negative_binomial(self) -> Iterator[tuple[Cells, np.ndarray]]:
+        return ((block, self.estimates.dispersions(block)) for block in self.covering_cells())
 
     def select(self, rows: np.ndarray, columns: np.ndarray) -> Self:
         counts = CountBatch.of(self.counts.view()[rows][:, columns])
@@ -78,10 +78,17 @@ class Moments(NamedTuple):
     sites: dict[str, np.ndarray]
     mean: np.ndarray
     variance: np.ndarray
+    lost: np.ndarray  # each cell's chance of an extra zero, in a zero-inflated negative binomial
 
     @property
     def dispersion(self) -> np.ndarray:
         return (self.variance - self.mean) / np.maximum(self.mean, 1e-100) ** 2
+
+    @property
+    def kept(self) -> Moments:
+        """Those of a cell that is not lost."""
+        mean, square = (m / (1 - self.lost) for m in (self.mean, self.variance + self.mean**2))
+        return Moments(self.sites, mean, square - mean**2, 0 * self.lost)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,20 +122,25 @@ class MomentPrediction:
     def variances(self, block: Cells) -> np.ndarray:
         return self.moments[block.member].variance
 
-    def dispersions(self, block: Cells) -> np.ndarray:
+    def as_negative_binomial(self) -> Iterator[tuple[Cells, np.ndarray]]:
         """The model's pattern, at the size that the squared residuals show, as our families do.
 
         A likelihood's own estimate would widen the noise to cover excess zeros, and hide them.
+        Where the model has extra zeros, a zero counts only by its chance of being none of them.
         """
-        least, residuals = NegativeBinomial.least_dispersion, block.counts - block.rates
-        values = np.maximum(self.moments[block.member].dispersion, least)
-        for _ in range(_SCORING_STEPS):
-            weights = (1 + values * block.rates) ** -2
-            surplus = np.vdot(weights, residuals**2 - block.counts)
-            values = np.maximum(values * surplus / np.vdot(weights, values * block.rates**2), least)
-        return values
+        least = NegativeBinomial.least_dispersion
+        for block, whole in zip(self.all_cells(), self.moments, strict=True):
+            kept, x = whole.kept, block.counts
+            rates, values = kept.mean, np.maximum(kept.dispersion, least)
+            by_chance = (1 - whole.lost) * np.exp(-np.log1p(values * rates) / values) + 1e-300
+            shares = np.where(x > 0, 1, by_chance / (by_chance + whole.lost))
+            for _ in range(_SCORING_STEPS):
+                weights = shares * (1 + values * rates) ** -2
+                surplus = np.vdot(weights, (x - rates) ** 2 - x)
+                values = np.maximum(values * surplus / np.vdot(weights, values * rates**2), least)
+            yield block._replace(rates=rates, weights=shares), values
 
     def select(self, rows: np.ndarray, columns: np.ndarray) -> Self:
-        (sites, mean, variance), part = self.moments[0], np.ix_(rows, columns)
+        (sites, *arrays), part = self.moments[0], np.ix_(rows, columns)
         counts = CountBatch.of(self.counts.view()[rows][:, columns])
-        return type(self)(counts, [Moments(sites, mean[part], variance[part])])
+        return type(self)(counts, [Moments(sites, *(array[part] for array in arrays))])

@@ -116,6 +116,12 @@ def as_arrays(law: Any) -> Any:
     return None
 
 
+def extra_zeros(arrays: Any) -> Any:
+    """Their chance in a zero-inflated negative binomial, and 0 in any other law."""
+    has_them = isinstance(arrays, _ZeroInflated) and isinstance(arrays.base, _GammaPoisson)
+    return arrays.lost if has_them else 0.0
+
+
 def _times_log(x: jax.Array, values: Any) -> jax.Array:
     return x * jnp.log(jnp.where(x > 0, values, 1))
 

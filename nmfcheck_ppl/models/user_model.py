@@ -109,7 +109,7 @@ class UserModel(Model):
         if isinstance(self.prediction, SparsePrediction):
             return STATISTICS[self.prediction.family.verdict_statistic]
         (before,), mode = self.prediction.moments, self.replicator
-        _, mean, variance = before
+        mean, variance = before.mean, before.variance
         if not (variance > mean * (1 + 1e-9)).any():
             return DISPERSION
         dose = _DOSE * variance.sum() / (mean**2).sum()

@@ -20,7 +20,7 @@ from ..data.counts import Counts
 from ..fits.prediction import MomentPrediction, Moments
 from ..kernels.batch import CountBatch
 from ..posterior.nuts import TRACING, in_float64, random_key
-from .user_laws import as_arrays, bare
+from .user_laws import as_arrays, bare, extra_zeros
 
 # Takes some members' numbers and their points, and gives their values and gradients.
 Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -219,8 +219,9 @@ def _padded(array: np.ndarray, length: int) -> np.ndarray:
 def _state(program: Program, vector: jax.Array) -> tuple[Moments, Any]:
     """Arrays alone: several of NumPyro's distributions cannot leave a compiled function."""
     sites, law = program.run(vector)
-    moments: list[Any] = [jnp.broadcast_to(m, program.shape) for m in (law.mean, law.variance)]
-    return Moments(sites, *moments), as_arrays(law)
+    arrays = as_arrays(law)
+    moments: Any = law.mean, law.variance, extra_zeros(arrays)
+    return Moments(sites, *(jnp.broadcast_to(m, program.shape) for m in moments)), arrays
 
 
 def _draw(program: Program, vector: jax.Array, key: jax.Array) -> jax.Array:

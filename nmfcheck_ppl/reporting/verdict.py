@@ -160,7 +160,8 @@ def _size(test: xr.Dataset, groups: Groups) -> str:
             return ""
         dispersion = groups["fit"]["dispersion"]
         median = "median " if dispersion.ndim else ""
-        return f"The {median}estimated dispersion is {float(dispersion.median()):.3g}."
+        size = f"{median}estimated dispersion is {float(dispersion.median()):.3g}"
+        return f"As a negative binomial's, the {size}." if "mode" in groups else f"The {size}."
     if "effect" not in test:
         return ""
     effect, lower, upper = (float(test[f"effect{end}"]) for end in ("", "_lower", "_upper"))

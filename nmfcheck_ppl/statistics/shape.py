@@ -19,8 +19,7 @@ def _lower_tail(prediction: Prediction) -> np.ndarray:
     the zeros. Excess zeros raise it; a few huge counts, which inflate the dispersion, lower it.
     """
     totals = np.zeros((2, len(prediction.counts)))
-    for block in prediction.covering_cells():
-        dispersions = prediction.dispersions(block)
+    for block, dispersions in prediction.as_negative_binomial():
         odds = dispersions * block.rates
         steepness = 1 / np.sqrt(np.maximum(block.rates * (1 + odds), 1e-12))
         gap = -np.expm1(-steepness)
