@@ -138,7 +138,7 @@ def test_a_checkpoint_holds_its_fit_against_a_change_to_the_search(tmp_path, mon
     path = tmp_path / "run.ckpt"
     expected = nc.bootstrap(X, 8, checkpoint=path, **OPTIONS)
     assert "reduced_outer" in expected["bootstrap"]
-    monkeypatch.setattr("nmfcheck_ppl.solver.race._CLUSTERED_HEAT", (1, 2))
+    monkeypatch.setattr("nmfcheck_ppl.solver.search._TRIAL_TOL", 0.9)
     assert not nc.fit(X, 8, seed=3).factors.equals(expected["fit"]["factors"])
     monkeypatch.setattr(replicates, "both_levels", None)  # none is drawn again
     resumed = nc.bootstrap(X, 8, checkpoint=path, **OPTIONS)

@@ -22,6 +22,8 @@ from nmfcheck_ppl.models.choice import ModelChoice
 from nmfcheck_ppl.results.inference_data import groups_of, with_groups
 from nmfcheck_ppl.statistics.shape import LOWER_TAIL
 
+from . import toys
+
 DEPTH, RNG = np.linspace(0.5, 4, 30), np.random.default_rng(0)
 KWARGS = {"depth": DEPTH, "n_terms": 20, "k": 3}
 

@@ -220,8 +220,9 @@ def _state(program: Program, vector: jax.Array) -> tuple[Moments, Any]:
     """Arrays alone: several of NumPyro's distributions cannot leave a compiled function."""
     sites, law = program.run(vector)
     arrays = as_arrays(law)
-    moments: Any = law.mean, law.variance, extra_zeros(arrays)
-    return Moments(sites, *(jnp.broadcast_to(m, program.shape) for m in moments)), arrays
+    parts = law.mean, law.variance, extra_zeros(arrays)
+    moments: list[Any] = [jnp.broadcast_to(part, program.shape) for part in parts]
+    return Moments(sites, *moments), arrays
 
 
 def _draw(program: Program, vector: jax.Array, key: jax.Array) -> jax.Array:
