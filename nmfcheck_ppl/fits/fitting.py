@@ -221,7 +221,7 @@ def groups_to_adjust(
 
 
 def choose_backend(backend: Backend) -> Literal["numba", "jax"]:
-    """JAX must compile for each shape, which no measured job won back (docs/performance.md)."""
+    """Nothing measured shows JAX to be faster on any device (docs/performance.md)."""
     one_of(backend, "backend", BACKENDS)
     return "jax" if backend == "jax" else "numba"
 
