@@ -105,6 +105,7 @@ def test_assign_refuses_what_it_cannot_explain():
 
 
 @pytest.mark.parametrize("n", [1, 8])
+@pytest.mark.integration
 def test_a_whole_catalogue_holds_the_level(n):
     """A true rate of 5% fails once in 3,000."""
     results = (

@@ -130,6 +130,7 @@ def test_predictive_simulates_the_counts(model):
         assert abs(stats.ttest_1samp(totals.sum(axis=1) - expected, 0).statistic) < 4
 
 
+@pytest.mark.integration
 def test_svi_runs_on_sparse_counts():
     svi = SVI(topic_model, AutoDelta(topic_model), Adam(0.1), Trace_ELBO())
     run = jax.jit(lambda key: svi.run(key, 100, PRIOR, SPARSE, progress_bar=False).losses)

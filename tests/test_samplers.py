@@ -164,6 +164,7 @@ def test_geweke(advance, family, n_fixed, hides, adjusts):
         ("bursty", [0, 0, 1, 1] * 2),
     ],
 )
+@pytest.mark.integration
 def test_both_agree_with_nuts(family, groups):
     """Means within 4.5 Monte Carlo errors: fails by chance about once in 1,000 seeds."""
     rng = np.random.default_rng(1)

@@ -184,6 +184,7 @@ def test_posterior_and_predictive_checks():
     )
 
 
+@pytest.mark.integration
 def test_a_model_with_topics_gets_every_check_and_the_counts_labels(tmp_path):
     matrix = user_models.draw("poisson", "missing topic", np.random.default_rng(0))
     counts = nc.Counts(
