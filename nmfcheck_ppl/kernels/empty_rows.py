@@ -4,7 +4,7 @@ import numpy as np
 
 from .compile import kernel
 from .derivatives import CHUNK, visit_all
-from .newton import Side, tabulate
+from .newton import Side, sums_outside, tabulate
 from .simd import PART, aligned_zeros
 from .simd import WIDTH as W
 
@@ -23,17 +23,7 @@ def linear_rows(
     n_folds = max(own_side.folds.max(), other_side.folds.max()) + 1
     sums = np.empty((n_folds, k))
     for i in range(n_members):
-        sums[:] = 0
-        for row in range(other.shape[1]):
-            fold, weight = np.uintp(other_side.folds[i, row]), other_side.shapes[i, row]
-            for a in range(k):
-                sums[fold, a] += weight * other[i, row, a]
-        for a in range(k):  # each fold sees the others
-            total = 0.0
-            for each in range(n_folds):
-                total += sums[each, a]
-            for each in range(n_folds):
-                sums[each, a] = total - sums[each, a]
+        sums_outside(other[i], other_side.folds[i], other_side.shapes[i], sums)
         for row in range(n_rows):
             fold, weight, loss = np.uintp(own_side.folds[i, row]), own_side.shapes[i, row], 0.0
             for a in range(k):

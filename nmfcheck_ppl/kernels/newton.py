@@ -68,8 +68,9 @@ def update_rows(
 ) -> None:
     """Write the next `own` to `updated`, and each band's loss at the present one to `losses`.
 
-    The empty cells' part comes from `empty_slopes`, and is not in the loss; a Gaussian's is formed
-    here. `own[i]` belongs to matrix `members[i]`. Topics before `first_free` are held fixed.
+    The empty cells' part comes from `empty_slopes`, and is not in the loss. A Gaussian's is formed
+    here, and so is Poisson's if there are no `empty_slopes`.
+    `own[i]` belongs to matrix `members[i]`. Topics before `first_free` are held fixed.
     Threads share the work by taking every `n_parts`-th band.
     """
     n_rows, k = own.shape[1:]
@@ -77,7 +78,7 @@ def update_rows(
     padded = -(-k // PART) * PART
     n_folds = max(own_side.folds.max(), other_side.folds.max()) + 1
     table = aligned_zeros(padded * (n_other + 1), dtype).reshape(-1, padded)
-    moments = np.zeros((n_folds, k, k))
+    moments, sums = np.zeros((n_folds * (kind == GAUSSIAN), k, k)), np.zeros((n_folds, k))
     current, gradient, linear, trial = aligned_zeros(4 * padded * W, dtype).reshape(4, -1)
     longest_root = 0 if em else _longest_root(k)
     hessian = aligned_zeros(max(padded, longest_root + 1) * padded * W, dtype)
@@ -89,6 +90,8 @@ def update_rows(
         tabulate(other[i], table)
         if kind == GAUSSIAN:
             _second_moments(other[i], other_side.folds[i], moments)
+        if not empty_slopes.size:
+            sums_outside(other[i], other_side.folds[i], other_side.shapes[i, :0], sums)
         member, lookup = members[i], (multipliers.values[i], offsets, multipliers.other_offsets)
         for band in range(part, n_bands, n_parts):
             rows = bands.rows[member, band * W : (band + 1) * W]
@@ -99,22 +102,24 @@ def update_rows(
             hessian[: 0 if em or root_length else k * padded * W] = 0
             loss = 0.0
             for lane in range(W):
-                row = min(rows[lane], n_rows - 1)
-                fold = own_side.folds[i, row]
+                row = np.uintp(min(rows[lane], n_rows - 1))
+                fold = np.uintp(own_side.folds[i, row])
                 shapes[lane], offsets[lane] = own_side.shapes[i, row], multipliers.own_offsets[row]
                 pseudo[lane] = pull.pseudo_counts[i, row]
                 row_rate, closed_form = pull.row_rates[i, row], 0.0
                 for a in range(k):
-                    slope = float(empty_slopes[i, row, a])
-                    if kind == GAUSSIAN:
-                        for b in range(k):
-                            hessian[(a * padded + b) * W + lane] = moments[fold, a, b]
-                            slope += moments[fold, a, b] * own[i, row, b]
-                        closed_form += slope * own[i, row, a]
-                    current[a * W + lane] = own[i, row, a]
+                    value = own[i, row, a]
+                    slope = sums[fold, a]
+                    closed_form += slope * value
+                    slope += empty_slopes[i, row, a] if empty_slopes.size else 0
+                    for b in range(k * (kind == GAUSSIAN)):
+                        hessian[(a * padded + b) * W + lane] = moments[fold, a, b]
+                        slope += moments[fold, a, b] * own[i, row, b]
+                    closed_form += slope * value / 2 if kind == GAUSSIAN else 0
+                    current[a * W + lane] = value
                     linear[a * W + lane] = slope + row_rate + pull.topic_rates[i, a]
                 if rows[lane] < n_rows:
-                    loss += closed_form / 2
+                    loss += closed_form
             losses[i, band] = loss + visit_stored(
                 bands, span, table, other_side.shapes[i], shapes, lookup, current, k, kind, em,
                 with_loss, floors[1], scratch, gradient, hessian, root_length,
@@ -150,6 +155,29 @@ def tabulate(other: np.ndarray, table: np.ndarray) -> None:
 
 
 @kernel
+def sums_outside(
+    other: np.ndarray, folds: np.ndarray, weights: np.ndarray, sums: np.ndarray
+) -> None:
+    """For each fold, the sum of the rows outside it, each times its weight if there are any."""
+    sums[:] = 0
+    for row in range(len(other)):
+        fold, weight = np.uintp(folds[row]), weights[row] if len(weights) else 1.0
+        for a in range(other.shape[1]):
+            sums[fold, a] += weight * other[row, a]
+    _leave_each_out(sums)
+
+
+@kernel
+def _leave_each_out(sums: np.ndarray) -> None:
+    for a in range(sums.shape[1]):
+        total = 0.0
+        for fold in range(len(sums)):
+            total += sums[fold, a]
+        for fold in range(len(sums)):
+            sums[fold, a] = total - sums[fold, a]
+
+
+@kernel
 def _second_moments(other: np.ndarray, folds: np.ndarray, moments: np.ndarray) -> None:
     """For each fold, the sum of the outer squares of the rows outside it."""
     k = other.shape[1]
@@ -159,10 +187,4 @@ def _second_moments(other: np.ndarray, folds: np.ndarray, moments: np.ndarray) -
         for a in range(k):
             for b in range(k):
                 moments[fold, a, b] += other[row, a] * other[row, b]
-    for a in range(k):
-        for b in range(k):
-            total = 0.0
-            for fold in range(len(moments)):
-                total += moments[fold, a, b]
-            for fold in range(len(moments)):
-                moments[fold, a, b] = total - moments[fold, a, b]
+    _leave_each_out(moments.reshape(-1, k * k))

@@ -6,12 +6,31 @@ import numpy as np
 from numba.extending import register_jitable
 
 from .compile import kernel
+from .elementary import maximum, sqrt
 from .simd import WIDTH as W
-from .simd import fill, load, maximum, sqrt, store
+from .simd import fill, load, store
 
 SWEEPS = 5
 LOWEST_SHARE = 0.2  # the quadratic is trusted only until an entry falls to this share of itself
 MAX_STRETCH = 100
+
+
+@register_jitable(forceinline=True)
+def pushed(new: Any, old: Any, push: Any, lowest_share: Any = LOWEST_SHARE) -> Any:
+    """Further along the last change."""
+    return maximum(new + push * (new - old), lowest_share * new)
+
+
+@kernel
+def push_runs(new: np.ndarray, old: np.ndarray, pushes: np.ndarray) -> np.ndarray:
+    """`pushed` for arrays of (run, row, topic), with no temporaries."""
+    out, share = np.empty_like(new), new.dtype.type(LOWEST_SHARE)
+    for run in range(len(new)):
+        ahead, now, before = out[run].reshape(-1), new[run].reshape(-1), old[run].reshape(-1)
+        push = new.dtype.type(pushes[run])
+        for at in range(len(ahead)):
+            ahead[at] = pushed(now[at], before[at], push, share)
+    return out
 
 
 @kernel

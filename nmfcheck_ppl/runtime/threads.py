@@ -98,3 +98,14 @@ def thread_map[Item, Result](
     with task_group() as submit:
         futures = [submit(function, item) for item in items]
         return [future.result() for future in futures]
+
+
+def in_step(function: Callable[[int], None], width: int) -> None:
+    """Call it with each number below `width`, at once. This thread takes 0, which saves a wake."""
+    if width == 1:
+        return function(0)
+    with task_group() as submit:
+        helpers = [submit(function, thread) for thread in range(1, width)]
+        function(0)
+        for helper in helpers:
+            helper.result()

@@ -12,10 +12,10 @@ import numpy as np
 from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import GAUSSIAN, cell, empty_cell, is_linear
 from ..kernels.newton import FLOOR, RATE_FLOOR, Pull
-from ..kernels.steps import LOWEST_SHARE, MAX_STRETCH, SWEEPS
+from ..kernels.steps import LOWEST_SHARE, MAX_STRETCH, SWEEPS, pushed
 from ..parameters.estimates import Estimates
 from .device_batch import DeviceBatch
-from .objective import Form, Problem
+from .objective import Form, Problem, by_run
 
 
 @cache
@@ -41,8 +41,10 @@ class DensePass:
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _jit(function)
 
-    def choose(self, keep: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
-        return jnp.where(keep[:, None, None], new, old)
+    choose = staticmethod(by_run)
+
+    def push(self, new: jax.Array, old: jax.Array, pushes: jax.Array) -> jax.Array:
+        return pushed(new, old, pushes.astype(self.dtype)[:, None, None])
 
     def update(
         self,

@@ -7,15 +7,13 @@ another, so a result does not depend on its batch.
 """
 
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from ..kernels.batch import CountBatch
 from ..kernels.newton import FLOOR, Pull
-from ..kernels.steps import LOWEST_SHARE
 from ..parameters.estimates import Estimates
 from .objective import Array, Form, Problem, penalty, pull, topic_scales
 
@@ -37,7 +35,10 @@ class Pass(Protocol):
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]: ...
 
-    def choose(self, keep: Array, new: Array, old: Array) -> Array: ...
+    def choose(self, keep: Array, new: Sequence[Array], old: Sequence[Array]) -> Sequence[Array]:
+        """The new arrays for the runs that keep them, and the old ones for the others."""
+
+    def push(self, new: Array, old: Array, pushes: Array) -> Array: ...
 
     def update(
         self,
@@ -107,7 +108,7 @@ def minimise(
     state = passes.compile(_begin)(passes, form, em_steps, problem, *start)
     advance = passes.compile(_advance)
 
-    waiting = state.best[:2]
+    waiting: Sequence[Array] = state.best[:2]
     sides = (np.empty(side.shape, passes.dtype) for side in waiting)
     result = Point(*sides, *map(np.array, state.best[2:]))
     objectives, half_deviances = [result.objective.copy()], [result.half_deviance.copy()]
@@ -140,7 +141,7 @@ def minimise(
             if passes.can_shrink:
                 result.loadings[finished], result.factors[finished] = _take(ends, done)
             else:  # they wait on the device, which is then read once
-                waiting = tuple(map(partial(passes.choose, done), ends, waiting, strict=True))
+                waiting = passes.choose(done, ends, waiting)
             if not running.any():
                 break
             if passes.can_shrink:
@@ -191,15 +192,10 @@ def _begin(
 
 def _advance(passes: Pass, form: Form, rescale: bool, problem: Problem, state: Iterate) -> Iterate:
     xp = state.factors.__array_namespace__()
-    push = xp.astype(state.push * state.pushing, state.factors.dtype)[:, None, None]
-
-    def pushed(new: Array, old: Array) -> Array:
-        return xp.maximum(new + push * (new - old), LOWEST_SHARE * new)
-
-    plain_loadings = state.proposal
-    loadings = pushed(plain_loadings, state.last_loadings)
+    plain_loadings, pushes = state.proposal, state.push * state.pushing
+    loadings = passes.push(plain_loadings, state.last_loadings, pushes)
     plain_factors, _ = _update(passes, form, problem, 1, state.factors, loadings, state.step_size)
-    factors = pushed(plain_factors, state.last_factors)
+    factors = passes.push(plain_factors, state.last_factors, pushes)
     if rescale:
         scales = topic_scales(form, problem, loadings, factors)
         loadings, plain_loadings = loadings * scales, plain_loadings * scales
@@ -208,22 +204,15 @@ def _advance(passes: Pass, form: Form, rescale: bool, problem: Problem, state: I
     objective = half_deviance + penalty(form, problem, loadings, factors)
 
     record = objective <= state.best.objective
-    best = Point(
-        passes.choose(record, loadings, state.best.loadings),
-        passes.choose(record, factors, state.best.factors),
-        xp.where(record, objective, state.best.objective),
-        xp.where(record, half_deviance, state.best.half_deviance),
-    )
+    best = Point(*passes.choose(record, (loadings, factors, objective, half_deviance), state.best))
     fell = objective <= state.objective
     go_on = fell | (state.pushing & xp.isfinite(objective))
     ceiling = xp.where(fell, xp.minimum(1, state.ceiling * _CEILING_GROWTH), state.push)
-    return Iterate(
-        best=best,
-        objective=xp.where(go_on, objective, best.objective),
-        factors=passes.choose(go_on, factors, best.factors),
-        proposal=passes.choose(go_on, proposal, best.loadings),
-        last_loadings=passes.choose(go_on, plain_loadings, best.loadings),
-        last_factors=passes.choose(go_on, plain_factors, best.factors),
+    onward = objective, factors, proposal, plain_loadings, plain_factors
+    back = best.objective, best.factors, best.loadings, best.loadings, best.factors
+    return Iterate(  # type: ignore[misc]
+        best,
+        *passes.choose(go_on, onward, back),
         push=xp.where(fell, xp.minimum(ceiling, state.push * _PUSH_GROWTH), state.push * _PUSH_CUT),
         ceiling=ceiling,
         pushing=fell & (state.step_size == 1),

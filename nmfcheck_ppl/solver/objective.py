@@ -3,6 +3,7 @@
 The code here runs on NumPy arrays and, traced, on JAX arrays.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..kernels.newton import Pull, Side
@@ -71,6 +72,11 @@ def topic_scales(form: Form, problem: Problem, loadings: Array, factors: Array) 
         scales = xp.sum(factors, axis=1, dtype=float)
     scales = xp.where(xp.arange(loadings.shape[2]) < form.n_fixed, 1, scales)
     return xp.astype(scales[:, None, :], loadings.dtype)
+
+
+def by_run(keep: Array, new: Sequence[Array], old: Sequence[Array]) -> list[Array]:
+    xp, pairs = new[0].__array_namespace__(), zip(new, old, strict=True)
+    return [xp.where(keep.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
 
 
 def _weighted_totals(weights: Array, values: Array) -> Array:

@@ -1,8 +1,9 @@
 """Run many starts for a while, and give the remaining work to those that lead."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,21 @@ from ..families.poisson import Poisson
 from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import needs_near_start
 from ..parameters.estimates import Estimates, Folds
-from ..runtime.threads import thread_map
+from ..runtime.threads import n_threads, thread_map
+from .anchors import anchored_start
 from .estimator import Estimator, Solution
+from .merging import pooled_start
 from .starts import clustered_start
 
 Start = Callable[[np.random.Generator], Estimates]
 
-_RANDOM_HEAT, _CLUSTERED_HEAT = (4, 10), (1, 6)  # EM steps, and iterations
+_RANDOM_HEAT, _NEAR_HEAT = (4, 10), (1, 4)  # EM steps, and iterations
 _MAX_PARAMETERS = 4_000_000  # in one batch of starts
 _WORTH_THREADS = 50_000  # nonzeros x topics
 _ROUGH_STEPS = 2
+_WORTH_GAINING = 0.1  # null standard deviations of the KL
+_N_ANCHORED, _POOL_FROM = 4, 16  # starts, and topics
+_AT_ITS_END = 0.0015  # of the loss: clustered starts that gain less are all that is needed
 
 
 @dataclass
@@ -32,35 +38,71 @@ class Race:
     on_iteration: Callable[[], Any]
     noise: Estimates | None = None  # objectives compare only at one dispersion
 
-    def of_both_kinds(self, random: Start, rngs: Sequence[np.random.Generator]) -> Solution:
-        """Clusters mostly win on sparse counts, and random starts on deep ones."""
-        fewer = len(rngs) // 4
-        n_random = fewer if self.counts.is_sparse else len(rngs) - fewer
-        cluster = partial(clustered_start, self.counts, self.k)
-        clustered = self.among(cluster, rngs[n_random:], heat=_CLUSTERED_HEAT)
-        chasing = self.among(random, rngs[:n_random])
-        while clustered and chasing and _may_catch_up(chasing[0], clustered[0]):
-            chasing = self._run_on(chasing, max(_RANDOM_HEAT[1], chasing[0].iterations[0] // 2))
-        return _best(clustered + chasing, 1)[0]
+    def of_all_kinds(self, random: Start, rngs: Sequence[np.random.Generator]) -> Solution:
+        """Clusters suit sparse documents that keep to one topic, and anchors suit the others.
+
+        Random starts take any places that are left.
+        """
+        n_clustered = -(-len(rngs) // 3) * self.counts.is_sparse
+        clusters = repeat(partial(clustered_start, self.counts, self.k))
+        runs, rngs = self._heat(clusters, rngs[:n_clustered]), rngs[n_clustered:]
+        if runs and np.mean([_recent_gain(run) / _loss(run) for run in runs]) < _AT_ITS_END:
+            runs += self._heat(clusters, rngs[:n_clustered])
+            rngs = rngs[max(n_clustered, _N_ANCHORED) :]
+        if rngs and self.k <= min(self.counts.shape[1:]):
+            runs, rngs = self._with_anchored(runs, rngs[:_N_ANCHORED]), rngs[_N_ANCHORED:]
+        runs += self._heat(repeat(random), rngs, _RANDOM_HEAT)
+        iterations, most = _NEAR_HEAT[1], max(2, len(runs) // 2)
+        while len(runs := self._contenders(runs)[:most]) > 1:
+            iterations, most = 2 * iterations, max(2, -(-most // 2))
+            runs = self._run_on(runs, iterations)
+        return runs[0]
+
+    def _with_anchored(
+        self, runs: list[Solution], rngs: Sequence[np.random.Generator]
+    ) -> list[Solution]:
+        """A start from each side, then more from the better one, and at a large k two pools."""
+        anchors = [partial(anchored_start, self.counts, self.k, axis) for axis in (0, 1)]
+        by_side = self._heat(anchors, rngs[:2])
+        better = anchors[np.argmin([run.objective[0] for run in by_side])]
+        runs = _best(runs + by_side + self._heat(repeat(better), rngs[2:]))
+        if self.k >= _POOL_FROM and rngs[2:]:
+            pools = [[run.estimates for run in runs[:n]] for n in (2, 4)]
+            runs += self._heat(repeat(partial(pooled_start, self.counts)), pools)
+        return runs
 
     def among(
-        self,
-        start: Start,
-        rngs: Sequence[np.random.Generator],
-        n_winners: int = 1,
-        heat: tuple[int, int] = _RANDOM_HEAT,
+        self, start: Start, rngs: Sequence[np.random.Generator], n_winners: int = 1
     ) -> list[Solution]:
         """Each heat drops the worse half, and is twice as long as the one before."""
-        (em_steps, iterations), n_left = heat, max(-(-len(rngs) // 2), n_winners)
-        each = thread_map if len(self.counts.values) * self.k > _WORTH_THREADS else map
-        leaders: list[Solution] = []
-        for batch in self._batches(rngs):
-            starts = self._prepared(Estimates.join(list(each(start, batch))))
-            leaders = _best(leaders + self._descend(starts, em_steps, iterations), n_left)
+        iterations, n_left = _RANDOM_HEAT[1], max(-(-len(rngs) // 2), n_winners)
+        leaders = _best(self._heat(repeat(start), rngs, _RANDOM_HEAT), n_left)
         while len(leaders) > n_winners:
             iterations, n_left = 2 * iterations, max(-(-n_left // 2), n_winners)
             leaders = _best(self._run_on(leaders, iterations), n_left)
         return leaders
+
+    def _heat[Source](
+        self,
+        starts: Iterable[Callable[[Source], Estimates]],
+        sources: Sequence[Source],
+        steps: tuple[int, int] = _NEAR_HEAT,
+    ) -> list[Solution]:
+        each, runs = thread_map if self._work > _WORTH_THREADS else map, []
+        for batch in self._batches(list(zip(starts, sources, strict=False))):
+            begun = Estimates.join(list(each(lambda pair: pair[0](pair[1]), batch)))
+            runs += self._descend(self._prepared(begun), *steps)
+        return runs
+
+    def _contenders(self, runs: list[Solution]) -> list[Solution]:
+        """The leader, and those whose recent gains could carry them clearly past it."""
+        leader, *others = _best(runs)
+        goal = leader.objective[0] - _WORTH_GAINING * np.sqrt(len(self.counts.values) / 2)
+        return [leader, *(run for run in others if run.objective[0] - _reach(run) < goal)]
+
+    @property
+    def _work(self) -> int:
+        return len(self.counts.values) * self.k
 
     def _prepared(self, starts: Estimates) -> Estimates:
         family = self.estimator.family
@@ -83,23 +125,39 @@ class Race:
         return ended
 
     def _descend(self, starts: Estimates, em_steps: int, iterations: int) -> list[Solution]:
-        runs = self.estimator.descend(
-            self.counts, starts, folds=self.folds, em_steps=em_steps, max_iterations=iterations,
-            on_iteration=self.on_iteration,
-        )  # fmt: skip
-        return [runs.run(i) for i in range(len(starts.loadings))]
+        """A share of the runs for each core, which wastes less than sharing out each pass."""
+        n_runs = len(starts.loadings)
+
+        def descend(part: np.ndarray) -> list[Solution]:
+            runs = self.estimator.descend(
+                self.counts, starts.take(part), folds=self.folds, em_steps=em_steps,
+                max_iterations=iterations, on_iteration=self.on_iteration,
+            )  # fmt: skip
+            return [runs.run(i) for i in range(len(part))]
+
+        is_shared = self.estimator.backend == "numba" and n_runs * self._work > 2 * _WORTH_THREADS
+        shared, rest = np.split(np.arange(n_runs), [(n_runs - n_runs % n_threads()) * is_shared])
+        parts = thread_map(descend, np.split(shared, n_threads())) if len(shared) else []
+        return [*chain(*parts), *(descend(rest) if len(rest) else [])]
 
     def _batches(self, runs: Sequence[Any]) -> list[Sequence[Any]]:
-        size = max(1, _MAX_PARAMETERS // (sum(self.counts.shape[1:]) * self.k))
+        size = max(2, _MAX_PARAMETERS // (sum(self.counts.shape[1:]) * self.k))
         return [runs[first : first + size] for first in range(0, len(runs), size)]
 
 
-def _best(runs: list[Solution], n: int) -> list[Solution]:
+def _best(runs: list[Solution], n: int | None = None) -> list[Solution]:
     return sorted(runs, key=lambda run: run.objective[0])[:n]
 
 
-def _may_catch_up(run: Solution, leader: Solution) -> bool:
-    """Whether it lags by less than twice what it gained in the later half of its iterations."""
+def _recent_gain(run: Solution) -> float:
+    """In the later half of its iterations."""
     half_deviances = run.traces[0][:, 0] / 2
-    gain = half_deviances[len(half_deviances) // 2] - half_deviances[-1]
-    return not run.converged[0] and 0 < run.objective[0] - leader.objective[0] < 2 * gain
+    return half_deviances[len(half_deviances) // 2] - half_deviances[-1]
+
+
+def _reach(run: Solution) -> float:
+    return 0 if run.converged[0] else 2 * _recent_gain(run)
+
+
+def _loss(run: Solution) -> float:
+    return max(run.traces[0][-1, 0] / 2, 1)

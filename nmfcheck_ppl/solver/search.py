@@ -33,7 +33,8 @@ def default_n_starts(counts: CountBatch, k: int, family: Family, can_cluster: bo
         return 2
     empty_cells = np.prod(counts.shape) * visits_zeros(family.cell_terms)
     work = (len(counts.values) + empty_cells / 5) * k + 1
-    return int(np.clip(4e5 / work, 4, 16) if can_cluster else np.clip(2e7 / work, 6, 16))
+    fewest = 4 if can_cluster and not counts.is_sparse else 6
+    return int(np.clip((4e5 if can_cluster else 2e7) / work, fewest, 16))
 
 
 def search(
@@ -73,7 +74,7 @@ def search(
         # Clusters would follow the fixed topics or the hidden cells, which need no free topic.
         (winner,) = race.among(scatter, rng.spawn(n_starts))
     else:
-        winner = race.of_both_kinds(scatter, rng.spawn(n_starts))
+        winner = race.of_all_kinds(scatter, rng.spawn(n_starts))
     is_cheap = len(counts.values) * k < _CHEAP and estimator.family.variance_is_rate
     is_sparse = len(counts.values) < 0.9 * counts.shape[1] * counts.shape[2]
     for _ in range(_MAX_SHAKES if shake and is_cheap and is_sparse and n_starts > 1 else 0):

@@ -1,18 +1,20 @@
 """The solver's view of the Numba pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..kernels.batch import CountBatch
+from ..kernels.cell_terms import POISSON
 from ..kernels.newton import FLOOR, RATE_FLOOR, Multipliers, Pull, update_rows
 from ..kernels.packing import packed
 from ..kernels.simd import WIDTH
+from ..kernels.steps import push_runs
 from ..parameters.empty_cells import LONGEST_CALL, WORTH_THREADS, EmptySums, empty_sums
 from ..parameters.estimates import Estimates, Folds
-from ..runtime.threads import keep_heap_warm, n_threads, stop_if_abandoned, task_group, thread_map
-from .objective import Form, Problem
+from ..runtime.threads import in_step, keep_heap_warm, n_threads, stop_if_abandoned, thread_map
+from .objective import Form, Problem, by_run
 from .rare_terms import RareTerms, has_rare_terms
 
 
@@ -27,6 +29,7 @@ class SparsePass:
     def __init__(self, batch: CountBatch, dtype: type) -> None:
         keep_heap_warm()
         self.dtype = np.dtype(dtype)
+        self.no_sums = EmptySums(np.empty((0, 0, 0), dtype), np.zeros((1, 1)))
         self.nonzeros = len(batch.values) / len(batch)
         each = thread_map if len(batch.values) > WORTH_THREADS else map
         self.bands = list(each(lambda axis: packed(batch, axis, dtype), (0, 1)))
@@ -43,13 +46,18 @@ class SparsePass:
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
-    def choose(self, keep: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
-        return new if keep.all() else np.where(keep[:, None, None], new, old)
+    def choose(self, keep: np.ndarray, new: Sequence[Any], old: Sequence[Any]) -> Sequence[Any]:
+        return new if keep.all() else by_run(keep, new, old)
+
+    def push(self, new: np.ndarray, old: np.ndarray, pushes: np.ndarray) -> np.ndarray:
+        return push_runs(new, old, pushes) if pushes.any() else new
 
     def unvisited(
         self, form: Form, problem: Problem, axis: int, estimates: Estimates, folds: Folds
     ) -> EmptySums:
         """The part of the slopes and of the loss that does not come from the bands."""
+        if form.kind == POISSON and not estimates.is_adjusted:
+            return self.no_sums
         rare = problem.counts[1]
         return (rare.sums if rare else empty_sums)(form.kind, axis, estimates, folds, axis == 0)
 
@@ -86,11 +94,7 @@ class SparsePass:
                     n_parts,
                 )  # fmt: skip
 
-        with task_group() as submit:
-            helpers = [submit(run, thread) for thread in range(1, width)]
-            run(0)
-            for helper in helpers:
-                helper.result()
+        in_step(run, width)
         return updated, losses.sum(axis=1) + empty.losses.sum(axis=1)
 
 
