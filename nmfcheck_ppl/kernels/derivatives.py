@@ -6,9 +6,10 @@ The other side's entries are gathered into a small panel, so that every loop ove
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from .cell_terms import GAMMA, POISSON, cell, empty_cell
-from .compile import kernel
+from .compile import inner_kernel, kernel
 from .packing import Bands
 from .simd import PART, differs, fill, gather, load, maximum, sqrt, store
 from .simd import WIDTH as W
@@ -64,7 +65,7 @@ def visit_all(
             losses[lane] += scratch[lane]
 
 
-@kernel
+@inner_kernel
 def visit_stored(
     bands: Bands,
     span: tuple[int, int],
@@ -108,31 +109,53 @@ def visit_stored(
                 column = min(bands.indices[np.uintp(start + j * W + lane)], len(other_shapes) - 1)
                 place = np.uintp(offsets[lane] + other_offsets[np.uintp(column)])
                 scratch[np.uintp(tail + j * W + lane)] = values[place]
-        _add_rates(scratch, size * stride, stride, current, k)
-        chunk_loss = fill(scratch, 0)
-        for j in range(size):
-            position = j * stride + padded * W
-            x = load(bands.values, start + j * W)
-            multiplier = load(scratch, tail + j * W)
-            rate = maximum(load(scratch, position) * multiplier, rate_floor)
-            shape = load(shapes, 0) * load(scratch, position + W)
-            if with_loss:  # in two calls, so that the other compiles without the logarithms
-                term, slope, weight = cell(kind, x, rate, shape)
-                chunk_loss += term * differs(x, 0) if kind == GAMMA else term  # padding is no cell
-            else:
-                _, slope, weight = cell(kind, x, rate, shape)
-            store(scratch, position, slope * multiplier)
-            store(scratch, position + W, weight * multiplier * multiplier)
-        _add_gradient(scratch, size * stride, stride, k, gradient)
+        _add_rates(scratch, size, stride, current, k)
+        cells = bands.values, start, size, stride, shapes, rate_floor, scratch
+        if kind == POISSON and not len(values):  # the usual case, compiled apart from the others
+            chunk_loss = _visit_cells(POISSON, False, with_loss, *cells)
+        else:
+            chunk_loss = _visit_cells(kind, True, with_loss, *cells)
+        _add_gradient(scratch, size, stride, k, gradient)
         if root_length:
             _keep_root(scratch, size, stride, k, hessian[first * W :], root_length)
         elif not em:
-            _add_hessian(scratch, size * stride, stride, k, hessian)
-        loss += _sum_of_lanes(chunk_loss, scratch)
+            _add_hessian(scratch, size, stride, k, hessian)
+        loss += _sum_of_lanes(chunk_loss, scratch) if with_loss else 0
     return loss
 
 
-@kernel
+@register_jitable(forceinline=True)
+def _visit_cells(
+    kind: int,
+    is_multiplied: bool,
+    with_loss: bool,
+    counts: np.ndarray,
+    start: int,
+    size: int,
+    stride: int,
+    shapes: np.ndarray,
+    rate_floor: float,
+    panel: np.ndarray,
+) -> Any:
+    """Turn each entry's rate and shape into its slope and weight, and return the lanes' losses."""
+    losses, tail = fill(panel, 0), len(panel) - CHUNK * W
+    for j in range(size):
+        position = (j + 1) * stride - 2 * W
+        x = load(counts, start + j * W)
+        multiplier = load(panel, tail + j * W) if is_multiplied else fill(panel, 1)
+        rate = maximum(load(panel, position) * multiplier, rate_floor)
+        shape = load(shapes, 0) * load(panel, position + W)
+        if with_loss:  # in two calls, so that the other compiles without the logarithms
+            term, slope, weight = cell(kind, x, rate, shape)
+            losses += term * differs(x, 0) if kind == GAMMA else term  # padding is no cell
+        else:
+            _, slope, weight = cell(kind, x, rate, shape)
+        store(panel, position, slope * multiplier)
+        store(panel, position + W, weight * multiplier * multiplier)
+    return losses
+
+
+@inner_kernel
 def _sum_of_lanes(lanes: Any, scratch: np.ndarray) -> float:
     store(scratch, 0, lanes)
     total = 0.0
@@ -141,7 +164,7 @@ def _sum_of_lanes(lanes: Any, scratch: np.ndarray) -> float:
     return total
 
 
-@kernel
+@inner_kernel
 def _four_at(array: np.ndarray, at: int) -> Any:
     return (
         array[np.uintp(at)],
@@ -151,13 +174,14 @@ def _four_at(array: np.ndarray, at: int) -> Any:
     )
 
 
-@kernel
-def _add_rates(panel: np.ndarray, end: int, stride: int, current: np.ndarray, k: int) -> None:
+@inner_kernel
+def _add_rates(panel: np.ndarray, size: int, stride: int, current: np.ndarray, k: int) -> None:
     """Put each entry's rate where its slope will go. Padding is zero, so topics go in fours."""
     for a in range(0, k * W, 4 * W):
         c0, c1 = load(current, a), load(current, a + W)
         c2, c3 = load(current, a + 2 * W), load(current, a + 3 * W)
-        for at in range(0, end, stride):
+        for j in range(size):
+            at = j * stride
             rate = c0 * load(panel, at + a) + c1 * load(panel, at + a + W)
             rate += c2 * load(panel, at + a + 2 * W) + c3 * load(panel, at + a + 3 * W)
             if a:
@@ -165,23 +189,25 @@ def _add_rates(panel: np.ndarray, end: int, stride: int, current: np.ndarray, k:
             store(panel, at + stride - 2 * W, rate)
 
 
-@kernel
-def _add_gradient(panel: np.ndarray, end: int, stride: int, k: int, gradient: np.ndarray) -> None:
+@inner_kernel
+def _add_gradient(panel: np.ndarray, size: int, stride: int, k: int, gradient: np.ndarray) -> None:
     for a in range(0, k * W, 4 * W):
         sums = _zero_four(panel)
-        for at in range(0, end, stride):
+        for j in range(size):
+            at = j * stride
             sums = _add_four(sums, load(panel, at + stride - 2 * W), panel, at + a)
         _store_four(sums, gradient, a)
 
 
-@kernel
-def _add_hessian(panel: np.ndarray, end: int, stride: int, k: int, hessian: np.ndarray) -> None:
+@inner_kernel
+def _add_hessian(panel: np.ndarray, size: int, stride: int, k: int, hessian: np.ndarray) -> None:
     """The lower triangle, in tiles of 2 x 4 that stay in registers."""
     padded = stride // W - 2
     for a in range(0, k * W, 2 * W):
         for b in range(0, a + W, 4 * W):
             upper = lower = _zero_four(panel)
-            for at in range(0, end, stride):
+            for j in range(size):
+                at = j * stride
                 weight = load(panel, at + stride - W)
                 upper = _add_four(upper, weight * load(panel, at + a), panel, at + b)
                 lower = _add_four(lower, weight * load(panel, at + a + W), panel, at + b)
@@ -189,12 +215,12 @@ def _add_hessian(panel: np.ndarray, end: int, stride: int, k: int, hessian: np.n
             _store_four(lower, hessian, (a + W) * padded + b)
 
 
-@kernel
+@inner_kernel
 def _keep_root(
     panel: np.ndarray, size: int, stride: int, k: int, root: np.ndarray, length: int
 ) -> None:
-    for at in range(stride - W, size * stride, stride):
-        store(panel, at, sqrt(load(panel, at)))
+    for j in range(1, size + 1):
+        store(panel, j * stride - W, sqrt(load(panel, j * stride - W)))
     for a in range(k):
         for j in range(size):
             scale = load(panel, (j + 1) * stride - W)
@@ -203,13 +229,13 @@ def _keep_root(
             store(root, (a * length + size) * W, fill(panel, 0))
 
 
-@kernel
+@inner_kernel
 def _zero_four(like: np.ndarray) -> Any:
     zero = fill(like, 0)
     return zero, zero, zero, zero
 
 
-@kernel
+@inner_kernel
 def _add_four(sums: Any, scale: Any, array: np.ndarray, at: int) -> Any:
     return (
         sums[0] + scale * load(array, at),
@@ -219,7 +245,7 @@ def _add_four(sums: Any, scale: Any, array: np.ndarray, at: int) -> Any:
     )
 
 
-@kernel
+@inner_kernel
 def _store_four(sums: Any, totals: np.ndarray, at: int) -> None:
     for j in range(4):
         store(totals, at + j * W, load(totals, at + j * W) + sums[j])

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .cell_terms import GAUSSIAN, is_linear
-from .compile import kernel
+from .compile import inner_kernel, kernel
 from .derivatives import CHUNK, visit_stored
 from .packing import Bands
-from .simd import PART, aligned_zeros
+from .simd import PART, aligned_zeros, clear
 from .simd import WIDTH as W
 from .steps import em_step, newton_step
 
@@ -73,68 +73,84 @@ def update_rows(
     `own[i]` belongs to matrix `members[i]`. Topics before `first_free` are held fixed.
     Threads share the work by taking every `n_parts`-th band.
     """
-    n_rows, k = own.shape[1:]
-    n_other, n_bands, dtype = other.shape[1], bands.rows.shape[1] // W, own.dtype
-    padded = -(-k // PART) * PART
+    k, dtype = own.shape[2], own.dtype
+    padded, longest_root = -(-k // PART) * PART, 0 if em else _longest_root(k)
     n_folds = max(own_side.folds.max(), other_side.folds.max()) + 1
-    table = aligned_zeros(padded * (n_other + 1), dtype).reshape(-1, padded)
+    table = aligned_zeros(padded * (other.shape[1] + 1), dtype).reshape(-1, padded)
     moments, sums = np.zeros((n_folds * (kind == GAUSSIAN), k, k)), np.zeros((n_folds, k))
     current, gradient, linear, trial = aligned_zeros(4 * padded * W, dtype).reshape(4, -1)
-    longest_root = 0 if em else _longest_root(k)
     hessian = aligned_zeros(max(padded, longest_root + 1) * padded * W, dtype)
     work = aligned_zeros((4 * padded + longest_root + 1) * W, dtype)
     scratch = aligned_zeros(CHUNK * (padded + 3) * W, dtype)
     scratch[:] = 1
-    shapes, pseudo, offsets = np.ones(W, dtype), np.zeros(W, dtype), np.zeros(W, np.int64)
+    by_lane = np.ones(W, dtype), np.zeros(W, dtype), np.zeros(W, np.int64)
+    room = current, gradient, linear, trial, hessian, work, scratch, by_lane
     for i in range(len(members)):
         tabulate(other[i], table)
         if kind == GAUSSIAN:
             _second_moments(other[i], other_side.folds[i], moments)
         if not empty_slopes.size:
             sums_outside(other[i], other_side.folds[i], other_side.shapes[i, :0], sums)
-        member, lookup = members[i], (multipliers.values[i], offsets, multipliers.other_offsets)
-        for band in range(part, n_bands, n_parts):
-            rows = bands.rows[member, band * W : (band + 1) * W]
-            span = bands.starts[member * n_bands + band], bands.starts[member * n_bands + band + 1]
-            length = (span[1] - span[0]) // W
-            root_length = length + length % 2 if length <= longest_root else 0
-            gradient[:] = 0
-            hessian[: 0 if em or root_length else k * padded * W] = 0
-            loss = 0.0
-            for lane in range(W):
-                row = np.uintp(min(rows[lane], n_rows - 1))
-                fold = np.uintp(own_side.folds[i, row])
-                shapes[lane], offsets[lane] = own_side.shapes[i, row], multipliers.own_offsets[row]
-                pseudo[lane] = pull.pseudo_counts[i, row]
-                row_rate, closed_form = pull.row_rates[i, row], 0.0
-                for a in range(k):
-                    value = own[i, row, a]
-                    slope = sums[fold, a]
-                    closed_form += slope * value
-                    slope += empty_slopes[i, row, a] if empty_slopes.size else 0
-                    for b in range(k * (kind == GAUSSIAN)):
-                        hessian[(a * padded + b) * W + lane] = moments[fold, a, b]
-                        slope += moments[fold, a, b] * own[i, row, b]
-                    closed_form += slope * value / 2 if kind == GAUSSIAN else 0
-                    current[a * W + lane] = value
-                    linear[a * W + lane] = slope + row_rate + pull.topic_rates[i, a]
-                if rows[lane] < n_rows:
-                    loss += closed_form
-            losses[i, band] = loss + visit_stored(
-                bands, span, table, other_side.shapes[i], shapes, lookup, current, k, kind, em,
-                with_loss, floors[1], scratch, gradient, hessian, root_length,
+        _update_bands(
+            bands, members[i], i, own[i], table, own_side, other_side.shapes[i], multipliers,
+            (empty_slopes, sums, moments), pull, kind, step_sizes[i], em, with_loss, first_free,
+            floors, room, updated[i], losses[i], part, n_parts,
+        )  # fmt: skip
+
+
+@inner_kernel
+def _update_bands(
+    bands: Bands, member: int, i: int, own: np.ndarray, table: np.ndarray, own_side: Side,
+    other_shapes: np.ndarray, multipliers: Multipliers, empty: tuple, pull: Pull, kind: int,
+    step_size: float, em: bool, with_loss: bool, first_free: int, floors: tuple[float, float],
+    room: tuple, updated: np.ndarray, losses: np.ndarray, part: int, n_parts: int,
+) -> None:  # fmt: skip
+    """Those of run i."""
+    current, gradient, linear, trial, hessian, work, scratch, (shapes, pseudo, offsets) = room
+    (n_rows, k), padded, (empty_slopes, sums, moments) = own.shape, table.shape[1], empty
+    n_bands, longest_root = bands.rows.shape[1] // W, 0 if em else _longest_root(k)
+    lookup = multipliers.values[i], offsets, multipliers.other_offsets
+    for band in range(part, n_bands, n_parts):
+        rows = bands.rows[member, band * W : (band + 1) * W]
+        span = bands.starts[member * n_bands + band], bands.starts[member * n_bands + band + 1]
+        length = (span[1] - span[0]) // W
+        root_length = length + length % 2 if length <= longest_root else 0
+        clear(gradient, padded)
+        clear(hessian, 0 if em or root_length else k * padded)
+        loss = 0.0
+        for lane in range(W):
+            row = np.uintp(min(rows[lane], n_rows - 1))
+            fold = np.uintp(own_side.folds[i, row])
+            shapes[lane], offsets[lane] = own_side.shapes[i, row], multipliers.own_offsets[row]
+            pseudo[lane] = pull.pseudo_counts[i, row]
+            row_rate, closed_form = pull.row_rates[i, row], 0.0
+            for a in range(k):
+                value, slope, at = own[row, a], sums[fold, a], np.uintp(a * W + lane)
+                closed_form += slope * value
+                slope += empty_slopes[i, row, a] if empty_slopes.size else 0
+                if kind == GAUSSIAN:
+                    for b in range(k):
+                        hessian[np.uintp((a * padded + b) * W + lane)] = moments[fold, a, b]
+                        slope += moments[fold, a, b] * own[row, b]
+                    closed_form += slope * value / 2
+                current[at], linear[at] = value, slope + row_rate + pull.topic_rates[i, a]
+            if rows[lane] < n_rows:
+                loss += closed_form
+        losses[band] = loss + visit_stored(
+            bands, span, table, other_shapes, shapes, lookup, current, k, kind, em, with_loss,
+            floors[1], scratch, gradient, hessian, root_length,
+        )  # fmt: skip
+        if em:
+            em_step(current, gradient, linear, pseudo, k, first_free, floors[0], trial)
+        else:
+            newton_step(
+                current, gradient, linear, hessian, root_length, pseudo, k, first_free, floors[0],
+                step_size, is_linear(kind), work, trial,
             )  # fmt: skip
-            if em:
-                em_step(current, gradient, linear, pseudo, k, first_free, floors[0], trial)
-            else:
-                newton_step(
-                    current, gradient, linear, hessian, root_length, pseudo, k, first_free,
-                    floors[0], step_sizes[i], is_linear(kind), work, trial,
-                )  # fmt: skip
-            for lane in range(W):
-                if rows[lane] < n_rows:
-                    for a in range(k):
-                        updated[i, np.uint32(rows[lane]), a] = trial[a * W + lane]
+        for lane in range(W):
+            if rows[lane] < n_rows:
+                for a in range(k):
+                    updated[np.uint32(rows[lane]), a] = trial[np.uintp(a * W + lane)]
 
 
 @kernel

@@ -192,6 +192,13 @@ def _float_layout(lanes: Lanes) -> tuple[Any, int, int]:
     return ir.VectorType(ir.IntType(bits), WIDTH), *{32: (23, 127), 64: (52, 1023)}[bits]
 
 
+@extending.register_jitable(forceinline=True)
+def clear(array: np.ndarray, n: int) -> None:
+    """Set the first n vectors of lanes to 0."""
+    for i in range(n):
+        store(array, i * WIDTH, fill(array, 0))
+
+
 @intrinsic
 def exponent(_: Any, value: Any) -> Any:
     """floor(log2(value)) of positive lanes."""

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from .compile import kernel
+from .compile import inner_kernel, kernel
 from .elementary import maximum, sqrt
 from .simd import WIDTH as W
-from .simd import fill, load, store
+from .simd import clear, fill, load, store
 
 SWEEPS = 5
 LOWEST_SHARE = 0.2  # the quadratic is trusted only until an entry falls to this share of itself
@@ -33,7 +33,7 @@ def push_runs(new: np.ndarray, old: np.ndarray, pushes: np.ndarray) -> np.ndarra
     return out
 
 
-@kernel
+@inner_kernel
 def em_step(
     current: np.ndarray,
     gradient: np.ndarray,
@@ -52,7 +52,7 @@ def em_step(
         store(trial, a * W, value)
 
 
-@kernel
+@inner_kernel
 def newton_step(
     current: np.ndarray,
     gradient: np.ndarray,
@@ -78,7 +78,8 @@ def newton_step(
     With a `root_length`, `hessian` holds R of k x root_length, and the Hessian is R R'.
     """
     padded = len(current) // W
-    moves, lowest, bends, inverses = work[: 4 * padded * W].reshape(4, -1)
+    size = len(current)
+    moves, lowest, bends, inverses = work, work[size:], work[2 * size :], work[3 * size :]
     for a in range(k):
         value = load(current, a * W)
         inverse = 1 / maximum(value, floor)
@@ -100,8 +101,8 @@ def newton_step(
                 store(hessian, (b * padded + a) * W, load(hessian, (a * padded + b) * W))
         store(inverses, a * W, 1 / maximum(diagonal + barrier * inverse, floor * floor))
 
-    through_root = work[4 * padded * W :]  # R' times the moves
-    through_root[: root_length * W] = 0
+    through_root = work[4 * size :]  # R' times the moves
+    clear(through_root, root_length)
     change, last = fill(work, 0), 0
     for _ in range(SWEEPS):
         for a in range(first_free, k):
