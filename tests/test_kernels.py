@@ -9,7 +9,7 @@ from scipy import sparse, stats
 
 from nmfcheck_ppl.families.family import as_family
 from nmfcheck_ppl.fits.prediction import FactorPrediction
-from nmfcheck_ppl.kernels import elementary, simd, token_tables
+from nmfcheck_ppl.kernels import elementary, sampling, simd, token_tables
 from nmfcheck_ppl.kernels.batch import CountBatch
 from nmfcheck_ppl.kernels.packing import pack
 from nmfcheck_ppl.parameters.estimates import Estimates
@@ -169,3 +169,15 @@ def test_heavy_tokens_are_dealt_exactly_but_not_one_by_one(by_doc, by_term, monk
     low, high = stats.poisson.interval(1 - 1e-7, n * means)  # wider than the hypergeometric
     assert ((low <= draws.sum(axis=0)) & (draws.sum(axis=0) <= high)).all()
     assert draws.var(axis=0).sum() == pytest.approx(variances.sum(), rel=0.6)
+
+
+@given(st.lists(st.sampled_from([0, 1e-12, 0.1, 1, 1, 2, 7.3, 1e6]), min_size=1, max_size=30))
+@settings(deadline=None, derandomize=True)
+def test_alias_tables_give_each_term_its_probability(weights):
+    weights = np.array([[*weights, 1.0]])
+    n, wanted = weights.shape[1], weights[0] / weights.sum()
+    thresholds, aliases, _ = sampling._alias_tables(weights.copy())
+    own = np.clip(thresholds[0] - np.arange(n), 0, 1)
+    found = (own + np.bincount(aliases[0], 1 - own, n)) / n
+    np.testing.assert_allclose(found, wanted, atol=1e-13)
+    assert not found[wanted == 0].any()

@@ -46,10 +46,7 @@ class Poisson(Family):
     def simulate(self, rng: np.random.Generator, one: Estimates) -> CountBatch:
         parts, places = [], []
         for _, rows, part in one.by_group():
-            loadings, factors = part.loadings[0], part.factors[0]
-            sizes = loadings @ np.einsum("tk->k", factors)
-            totals = np.rint(sizes).astype(np.int64) if self.fixes_totals else rng.poisson(sizes)
-            parts.append(draw_rows(rng, totals, loadings, factors))
+            parts.append(draw_rows(rng, part.loadings[0], part.factors[0], self.fixes_totals))
             places.append(rows)
         if not one.is_adjusted:
             return parts[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -121,7 +121,7 @@ def cell_rates(
     return rates
 
 
-@kernel
+@partial(kernel, fastmath={"reassoc", "contract"})  # so that the sum over topics vectorises
 def stored_rates(
     indptr: np.ndarray,
     indices: np.ndarray,

@@ -1,22 +1,25 @@
-"""Draw sparse multinomial rows from a factorisation, in time linear in the total count."""
+"""Draw sparse rows of counts from a factorisation, in time linear in the total count."""
 
 import numpy as np
 
 from .batch import CountBatch
 from .compile import kernel
 
-_TOKENS_PER_CELL = 4  # past this many tokens a cell, one binomial a cell is faster
+_TOKENS_PER_CELL = 4  # past this many tokens a cell, one draw for each cell is faster
 
 
 def draw_rows(
-    rng: np.random.Generator, totals: np.ndarray, loadings: np.ndarray, factors: np.ndarray
+    rng: np.random.Generator, loadings: np.ndarray, factors: np.ndarray, fixes_totals: bool
 ) -> CountBatch:
-    """Row d is Multinomial(totals[d]) with probabilities proportional to its rates."""
+    """Poisson cells, or multinomial rows whose totals are those of their rates."""
     n_rows, n_columns = len(loadings), len(factors)
-    room = np.minimum(totals, n_columns).sum() + 1
+    sizes = loadings @ np.einsum("tk->k", factors)
+    totals = np.rint(sizes).astype(np.int64) if fixes_totals else rng.poisson(sizes)
+    is_deep = sizes > _TOKENS_PER_CELL * n_columns
+    room = np.where(is_deep, n_columns, np.minimum(totals, n_columns)).sum() + 1
     indptr, indices = np.zeros(n_rows + 1, np.int64), np.empty(room, np.int32)
-    values = np.empty(room, np.int32 if totals.max() < 2**31 else np.int64)
-    _draw(rng, totals, loadings, factors, indptr, indices, values)
+    values = np.empty(room, np.int32 if totals.max() < 2**30 else np.int64)
+    _draw(rng, totals, is_deep, fixes_totals, loadings, factors, indptr, indices, values)
     return CountBatch(indptr, indices[: indptr[-1]], values[: indptr[-1]], (1, n_rows, n_columns))
 
 
@@ -24,6 +27,8 @@ def draw_rows(
 def _draw(
     rng: np.random.Generator,
     totals: np.ndarray,
+    is_deep: np.ndarray,
+    fixes_totals: bool,
     loadings: np.ndarray,
     factors: np.ndarray,
     indptr: np.ndarray,
@@ -31,17 +36,19 @@ def _draw(
     values: np.ndarray,
 ) -> None:
     n_columns, k = factors.shape
-    cumulative, guides, masses = _guide_tables(factors)
+    thresholds, aliases, masses = _alias_tables(factors[:, : 0 if is_deep.all() else k].T.copy())
     topic_rates, by_topic = np.empty(k), np.empty(k, np.int64)
     cell_rates, by_cell = np.empty(n_columns), np.zeros(n_columns, np.int64)
     end = 0
     for row in range(len(loadings)):
-        if totals[row] > _TOKENS_PER_CELL * n_columns:
+        if is_deep[row]:
             for column in range(n_columns):
-                cell_rates[column] = 0
+                rate = 0.0
                 for topic in range(k):
-                    cell_rates[column] += loadings[row, topic] * factors[column, topic]
-            _split(rng, totals[row], cell_rates, by_cell)
+                    rate += loadings[row, topic] * factors[column, topic]
+                cell_rates[column], by_cell[column] = rate, 0 if fixes_totals else rng.poisson(rate)
+            if fixes_totals:
+                _split(rng, totals[row], cell_rates, by_cell)
             for column in range(n_columns):
                 indices[end] = column
                 end += by_cell[column] > 0
@@ -51,40 +58,43 @@ def _draw(
             _split(rng, totals[row], topic_rates, by_topic)
             for topic in range(k):
                 for _ in range(by_topic[topic]):
-                    uniform = rng.random()
-                    found = np.uint32(guides[topic, np.uint32(uniform * guides.shape[1])])
-                    while cumulative[topic, found] <= uniform:
-                        found = np.uint32(found + 1)
+                    place = rng.random() * n_columns
+                    slot = np.uint32(place)
+                    keeps = place < thresholds[topic, slot]  # too random for a branch
+                    found = np.uint32(keeps * slot + (1 - keeps) * aliases[topic, slot])
                     indices[np.uintp(end)] = found
                     end += by_cell[found] == 0
                     by_cell[found] += 1
         indptr[row + 1] = end
-        for at in range(indptr[row], end):
-            values[at] = by_cell[indices[at]]
-            by_cell[indices[at]] = 0
+        for at in range(np.uintp(indptr[row]), np.uintp(end)):
+            column = np.uint32(indices[at])
+            values[at], by_cell[column] = by_cell[column], 0
 
 
 @kernel
-def _guide_tables(factors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each topic's distribution function, where to begin searching it, and its total mass."""
-    n_columns, k = factors.shape
-    cumulative, masses = np.empty((k, n_columns)), np.zeros(k)
-    guides = np.zeros((k, n_columns), np.int32)
-    for topic in range(k):
-        for column in range(n_columns):
-            masses[topic] += factors[column, topic]
-            cumulative[topic, column] = masses[topic]
-        if masses[topic] == 0:
-            continue
-        for column in range(n_columns):
-            cumulative[topic, column] /= masses[topic]
-            # Slot s begins at the number of columns that end below s / n_columns.
-            slot = int(cumulative[topic, column] * n_columns) + 1
-            if slot < n_columns:
-                guides[topic, slot] = column + 1
-        for slot in range(1, n_columns):
-            guides[topic, slot] = max(guides[topic, slot], guides[topic, slot - 1])
-    return cumulative, guides, masses
+def _alias_tables(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Walker's tables for each row, in its place, and the rows' sums.
+
+    A uniform point of [slot, slot + 1) picks that slot below its threshold, and else its alias.
+    """
+    n, masses = weights.shape[1], weights.sum(axis=1)
+    aliases, order = np.zeros(weights.shape, np.uint32), np.empty(n + 1, np.uint32)
+    for row in np.flatnonzero(masses):
+        shares, scale, n_short = weights[row], n / masses[row], 0
+        for slot in range(n):  # the short slots come first in `order`, and the others last
+            shares[slot] *= scale
+            order[np.uintp(n_short)] = order[np.uintp(n - 1 - slot + n_short)] = slot
+            n_short += shares[slot] < 1
+        giver = min(n_short, n - 1)
+        for at in range(n):
+            if at == giver:  # rounding has left it short, or all slots are full
+                giver = min(giver + 1, n - 1)
+            short, full = order[at], order[np.uintp(giver)]
+            aliases[row, short] = full
+            shares[full] -= (1 - shares[short]) * (short != full)
+            shares[short] += short
+            giver += shares[full] < 1 and giver < n - 1
+    return weights, aliases, masses
 
 
 @kernel
