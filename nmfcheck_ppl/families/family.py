@@ -67,6 +67,11 @@ class Family:
         return None
 
     @property
+    def estimates_dispersion_in_steps(self) -> bool:
+        """Whether `estimate_dispersions` depends on the present ones, and so must be repeated."""
+        return True
+
+    @property
     def skips_zeros(self) -> bool:
         """Whether the variance is proportional to the rate, so that nothing visits a zero."""
         return is_linear(self.cell_terms)

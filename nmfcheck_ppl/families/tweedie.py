@@ -57,6 +57,10 @@ class Tweedie(Family):
     def support(self) -> Support:
         return "real" if self.power == 0 else "positive" if self.power == 2 else "non_negative"
 
+    @property
+    def estimates_dispersion_in_steps(self) -> bool:
+        return 1 < self.power < 2
+
     def likelihood_scale(self, has_zeros: bool) -> str:
         return "density, with mass at 0" if has_zeros and self.power else "density"
 

@@ -146,7 +146,7 @@ class Estimator:
         most_steps: int = _DISPERSION_STEPS,
     ) -> Estimates:
         """Iterate the dispersions to their estimate at the given rates."""
-        for _ in range(most_steps):
+        for _ in range(most_steps if self.family.estimates_dispersion_in_steps else 1):
             before, estimates = estimates, self.with_dispersions(counts, estimates, folds)
             pairs = zip(before[2:4], estimates[2:4], strict=True)
             if sum(np.abs(np.log(new / old)).mean() for old, new in pairs) < _SETTLED:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..families.poisson import Poisson
 from ..kernels.batch import CountBatch
-from ..kernels.cell_terms import needs_near_start
+from ..kernels.cell_terms import GAUSSIAN, needs_near_start
 from ..parameters.estimates import Estimates, Folds
 from ..runtime.threads import n_threads, thread_map
 from .anchors import anchored_start
@@ -102,7 +102,8 @@ class Race:
 
     @property
     def _work(self) -> int:
-        return len(self.counts.values) * self.k
+        is_by_blas = self.estimator.family.cell_terms == GAUSSIAN
+        return len(self.counts.values) * self.k // (10 if is_by_blas else 1)
 
     def _prepared(self, starts: Estimates) -> Estimates:
         family = self.estimator.family
