@@ -32,7 +32,8 @@ def main() -> None:
     parser.add_argument("--rscript")
     parser.add_argument("--only", default="", help="a pattern for the cases, as in reuters:10")
     args = parser.parse_args()
-    nc.fit(nc.datasets.breast_cancer(), 2, tol=1e-6, progress=False)  # compile
+    for small in (nc.datasets.breast_cancer(), nc.datasets.state_of_the_union(50)):
+        nc.fit(small, 2, tol=1e-6, progress=False)  # compile
     theirs, rows = peers.default_fits(), {}
     for name in matrices.TUNED + matrices.KEPT_BACK:
         counts = matrices.load(name, args.data)

@@ -52,7 +52,7 @@ class Race:
         if rngs and self.k <= min(self.counts.shape[1:]):
             runs, rngs = self._with_anchored(runs, rngs[:_N_ANCHORED]), rngs[_N_ANCHORED:]
         runs += self._heat(repeat(random), rngs, _RANDOM_HEAT)
-        iterations, most = _NEAR_HEAT[1], max(2, len(runs) // 2)
+        iterations, most = _NEAR_HEAT[1], max(2, len(runs) // 4 * 2)
         while len(runs := self._contenders(runs)[:most]) > 1:
             iterations, most = 2 * iterations, max(2, -(-most // 2))
             runs = self._run_on(runs, iterations)
