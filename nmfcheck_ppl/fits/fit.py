@@ -112,14 +112,13 @@ class Fit:
             facts["adjustments"] = xr.DataArray(
                 estimates.adjustments[0], coords, name="adjustments"
             )
-        fit = cls(
-            xr.DataArray(loadings, {**by_doc, "topic": topics}, name="loadings"),
-            xr.DataArray(factors, {**by_term, "topic": topics}, name="factors"),
-            xr.DataArray(estimates.sizes[0], by_doc, name="size_factors"),
-            family.cell_by_cell,
-            dispersion,
-            **facts,
-        )
+        arrays = {
+            "loadings": (("doc", "topic"), loadings),
+            "factors": (("term", "topic"), factors),
+            "size_factors": ("doc", estimates.sizes[0]),
+        }
+        labelled = xr.Dataset(arrays, {**by_doc, **by_term, "topic": topics})
+        fit = cls(**labelled.data_vars, family=family.cell_by_cell, dispersion=dispersion, **facts)
         return fit.to_multinomial() if family.fixes_totals else fit
 
     @classmethod

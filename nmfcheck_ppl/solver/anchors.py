@@ -39,6 +39,7 @@ def _singular_vectors(
     """The first k of the counts over the roots of their margins, for both sides."""
     X = counts.view()
     X = sparse.csr_array((X.data.astype(np.float32), X.indices, X.indptr), X.shape)
+    X = X if counts.is_sparse else X.toarray()
     sides = [(1 / np.maximum(root, 1)[:, None]).astype(np.float32) for root in roots]
     is_tall = X.shape[0] > X.shape[1]
     X, (short, long) = (X.T, sides[::-1]) if is_tall else (X, sides)
