@@ -197,8 +197,7 @@ def _from_catalogue(
 def _is_final(topics: FittedTopics) -> bool:
     """Whether the fit came from a full search on these very counts."""
     fit, counts = topics.fit, topics.data.counts
-    can_cluster = not fit.n_fixed and fit.groups is None
-    enough = default_n_starts(topics.data.batch, fit.k, fit.family, can_cluster)
+    enough = default_n_starts(topics.data.batch, fit.k, fit.family, fit.n_fixed)
     searched = fit.record.get("n_starts", 0) >= min(enough, 6) or "polished_by" in fit.record
     return (
         (searched or fit.n_fixed == fit.k)

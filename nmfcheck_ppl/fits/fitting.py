@@ -80,8 +80,8 @@ def fit(
     adjust_for : metadata column or labels, optional
         Batches or other groups, each of which gets a multiplier for each term, shrunk towards 1.
     n_starts : int, optional
-        Starts to race. The default is 16 on small matrices, falling to 4 on large ones; for a
-        real-valued family it is 2.
+        The most starts to race. The default is 16 on small matrices, falling to 6 on large ones,
+        or to 4 if they are dense; for a real-valued family it is 2.
     tol : float, optional
         Stop once the last quarter of the iterations has gained less than this many null standard
         deviations of the KL, which is about sqrt(nonzeros / 2). The default is 0.01, or 0.001 up
@@ -128,8 +128,7 @@ def fit(
             start = data.frame.trim(_usable_start(init, counts, unit_fixed, family, groups))
             solution, n_starts = converge(estimator, data.batch, start, on_iteration=bar.update), 1
         else:
-            can_cluster = not n_fixed and groups is None
-            default = 1 if n_fixed == k else default_n_starts(data.batch, k, family, can_cluster)
+            default = 1 if n_fixed == k else default_n_starts(data.batch, k, family, n_fixed)
             n_starts = whole_number(default if n_starts is None else n_starts, "n_starts", 1)
             find = partial(search, estimator, data.batch)
             if groups is not None:

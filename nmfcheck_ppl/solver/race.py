@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -36,6 +36,7 @@ class Race:
     k: int
     folds: Folds | None
     on_iteration: Callable[[], Any]
+    adjusted_as: Estimates | None = None  # every start takes its adjustments
     noise: Estimates | None = None  # objectives compare only at one dispersion
 
     def of_all_kinds(self, random: Start, rngs: Sequence[np.random.Generator]) -> Solution:
@@ -44,7 +45,7 @@ class Race:
         Random starts take any places that are left.
         """
         n_clustered = -(-len(rngs) // 3) * self.counts.is_sparse
-        clusters = repeat(partial(clustered_start, self.counts, self.k))
+        clusters = repeat(partial(clustered_start, self._unadjusted, self.k))
         runs, rngs = self._heat(clusters, rngs[:n_clustered]), rngs[n_clustered:]
         if runs and np.mean([_recent_gain(run) / _loss(run) for run in runs]) < _AT_ITS_END:
             runs += self._heat(clusters, rngs[:n_clustered])
@@ -62,25 +63,22 @@ class Race:
         self, runs: list[Solution], rngs: Sequence[np.random.Generator]
     ) -> list[Solution]:
         """A start from each side, then more from the better one, and at a large k two pools."""
-        anchors = [partial(anchored_start, self.counts, self.k, axis) for axis in (0, 1)]
+        anchors = [partial(anchored_start, self._unadjusted, self.k, axis) for axis in (0, 1)]
         by_side = self._heat(anchors, rngs[:2])
         better = anchors[np.argmin([run.objective[0] for run in by_side])]
         runs = _best(runs + by_side + self._heat(repeat(better), rngs[2:]))
         if self.k >= _POOL_FROM and rngs[2:]:
             pools = [[run.estimates for run in runs[:n]] for n in (2, 4)]
-            runs += self._heat(repeat(partial(pooled_start, self.counts)), pools)
+            runs += self._heat(repeat(partial(pooled_start, self._unadjusted)), pools)
         return runs
 
-    def among(
-        self, start: Start, rngs: Sequence[np.random.Generator], n_winners: int = 1
-    ) -> list[Solution]:
+    def among(self, start: Start, rngs: Sequence[np.random.Generator]) -> Solution:
         """Each heat drops the worse half, and is twice as long as the one before."""
-        iterations, n_left = _RANDOM_HEAT[1], max(-(-len(rngs) // 2), n_winners)
-        leaders = _best(self._heat(repeat(start), rngs, _RANDOM_HEAT), n_left)
-        while len(leaders) > n_winners:
-            iterations, n_left = 2 * iterations, max(-(-n_left // 2), n_winners)
-            leaders = _best(self._run_on(leaders, iterations), n_left)
-        return leaders
+        runs, iterations = self._heat(repeat(start), rngs, _RANDOM_HEAT), _RANDOM_HEAT[1]
+        while len(runs := _best(runs, -(-len(runs) // 2))) > 1:
+            iterations *= 2
+            runs = self._run_on(runs, iterations)
+        return runs[0]
 
     def _heat[Source](
         self,
@@ -100,6 +98,15 @@ class Race:
         goal = leader.objective[0] - _WORTH_GAINING * np.sqrt(len(self.counts.values) / 2)
         return [leader, *(run for run in others if run.objective[0] - _reach(run) < goal)]
 
+    @cached_property
+    def _unadjusted(self) -> CountBatch:
+        """The counts over their adjustments, in which starts look for topics."""
+        counts, model = self.counts, self.adjusted_as
+        if model is None:
+            return counts
+        groups = np.repeat(model.groups[0], counts.row_nonzeros[0])
+        return replace(counts, values=counts.values / model.adjustments[0, groups, counts.indices])
+
     @property
     def _work(self) -> int:
         is_by_blas = self.estimator.family.cell_terms == GAUSSIAN
@@ -107,6 +114,8 @@ class Race:
 
     def _prepared(self, starts: Estimates) -> Estimates:
         family = self.estimator.family
+        if (model := self.adjusted_as) is not None:
+            starts = starts.adjusted(model.adjustments[0], model.groups[0])
         if needs_near_start(family.cell_terms):
             # Newton steps need a start near the data, and only the Poisson loss has cheap EM.
             rough = replace(self, estimator=replace(self.estimator, family=Poisson()))

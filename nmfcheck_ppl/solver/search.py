@@ -27,14 +27,15 @@ _CHEAP, _MAX_SHAKES = 50_000, 3  # nonzeros x topics
 _MOST_ROUNDS = 60
 
 
-def default_n_starts(counts: CountBatch, k: int, family: Family, can_cluster: bool) -> int:
+def default_n_starts(counts: CountBatch, k: int, family: Family, n_fixed: int) -> int:
     """More starts where they are cheap. The real-valued families' tests hardly need them."""
     if family.support != "counts":
         return 2
     empty_cells = np.prod(counts.shape) * visits_zeros(family.cell_terms)
     work = (len(counts.values) + empty_cells / 5) * k + 1
-    fewest = 4 if can_cluster and not counts.is_sparse else 6
-    return int(np.clip((4e5 if can_cluster else 2e7) / work, fewest, 16))
+    if n_fixed:  # all starts are then random
+        return int(np.clip(2e7 / work, 6, 16))
+    return int(np.clip(4e5 / work, 6 if counts.is_sparse else 4, 16))
 
 
 def search(
@@ -50,31 +51,19 @@ def search(
     shake: bool = True,
     on_iteration: Callable[[], Any] = lambda: None,
 ) -> Solution:
-    """Random and clustered starts race apart, since they improve at different speeds.
-
-    The heats are run with the adjustments of `adjusted_as`. The best third then estimate their own.
-    """
+    """The race is run with the adjustments of `adjusted_as`. The winner then estimates its own."""
     trial = replace(estimator, tol=max(estimator.tol, _TRIAL_TOL))
     options: dict[str, Any] = {"folds": folds, "on_iteration": on_iteration}
-    race = Race(trial, counts, k, folds, on_iteration)
+    adjusted_as = adjusted_as if adjusted_as is not None and adjusted_as.is_adjusted else None
+    race = Race(trial, counts, k, folds, on_iteration, adjusted_as)
     scatter = partial(random_start, counts, k, fixed)
-    if adjusted_as is not None and adjusted_as.is_adjusted:
-        groups = adjusted_as.adjustments[0], adjusted_as.groups[0]
-        n_finalists = -(-n_starts // 3) if folds is None else 1
-        leaders = race.among(
-            lambda own: scatter(own).adjusted(*groups), rng.spawn(n_starts), n_finalists
-        )
-        winner = leaders[0]
-        if len(leaders) > 1:
-            rivals = (
-                run.then(converge(trial, counts, run.estimates, **options)) for run in leaders
-            )
-            winner = max(rivals, key=partial(_evidence, estimator.family, counts))
-    elif estimator.family.support != "counts" or k == 1 or fixed.size or folds is not None:
-        # Clusters would follow the fixed topics or the hidden cells, which need no free topic.
-        (winner,) = race.among(scatter, rng.spawn(n_starts))
+    if estimator.family.support != "counts" or k == 1 or fixed.size or folds is not None:
+        # Other starts would follow the fixed topics or the hidden cells, which need no free topic.
+        winner = race.among(scatter, rng.spawn(n_starts))
     else:
         winner = race.of_all_kinds(scatter, rng.spawn(n_starts))
+    if adjusted_as is not None and folds is None:
+        winner = winner.then(converge(trial, counts, winner.estimates, **options))
     is_cheap = len(counts.values) * k < _CHEAP and estimator.family.variance_is_rate
     is_sparse = len(counts.values) < 0.9 * counts.shape[1] * counts.shape[2]
     for _ in range(_MAX_SHAKES if shake and is_cheap and is_sparse and n_starts > 1 else 0):

@@ -155,5 +155,6 @@ def _scores(fitted: FactorPrediction, units: np.ndarray) -> tuple[np.ndarray, ..
         for total, factor in zip(sums, (cells.rates, cells.counts - cells.rates), strict=False):
             total[present] += members @ (weights * factor[:, places])
         sums[2, present] += members @ (weights * shares)
-    scale = np.sqrt((sums[2] + sums[1] ** 2).mean(axis=0)) + 1e-15  # so that pairs weigh alike
-    return terms, topics, sums[0] / scale, sums[1] / scale, sums[2] / scale**2
+    scale = np.sqrt(sums[2].mean(axis=0) + (sums[1] ** 2).mean(axis=0)) + 1e-15
+    sums /= np.array([scale, scale, scale**2])[:, None]  # so that pairs weigh alike
+    return terms, topics, *sums
