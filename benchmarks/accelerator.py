@@ -14,7 +14,7 @@ from nmfcheck_ppl.checks.bootstrap import procedure
 from nmfcheck_ppl.solver import dense_pass, device_batch
 
 from . import cases, peers, study
-from .speed import ACCURACY, scored, timed
+from .speed import ACCURACY, replicate_loop, scored, timed
 from .study import QUIET
 
 CASES = {"breast21_sbs96": 5, "pcawg_sbs96": 10, "rnamix_celseq2": 5, "5,000 x 2,000": 10}
@@ -23,20 +23,6 @@ _MOST_UPDATES = 20_000
 
 def load(name: str, folder: Path | None) -> nc.Counts:
     return cases.simulated(5000, 2000, 10, 20_000) if " x " in name else cases.load(name, folder)
-
-
-def replicate_loop(counts: nc.Counts, fit: nc.Fit, n_outer: int, backend: str) -> tuple[float, ...]:
-    """A bootstrap's seconds, and those of its replicates: simulation, refits and statistics."""
-    run, loop = procedure.run_replicates, []
-
-    def timed_run(*arguments: Any) -> Any:
-        seconds, tally = timed(run, *arguments)
-        loop.append(seconds)
-        return tally
-
-    with mock.patch.object(procedure, "run_replicates", timed_run):
-        whole = timed(nc.bootstrap, counts, fit=fit, n_outer=n_outer, backend=backend, **QUIET)[0]
-    return whole, loop[0]
 
 
 def share_outside_xla(counts: nc.Counts, fit: nc.Fit, n_outer: int) -> float:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from scipy import sparse
 from sklearn.decomposition import NMF
 
 import nmfcheck_ppl as nc
+from nmfcheck_ppl.checks.bootstrap import procedure
 
 from . import cases, matrices, peers, study
 
@@ -44,7 +46,8 @@ TIMED_BOOTSTRAP = (
 MANY_TOPICS = """
 import time, scipy.sparse, nmfcheck_ppl as nc
 X, quiet = scipy.sparse.load_npz({path!r}), dict(seed=0, progress=False)
-nc.bootstrap(X[:30], 2, n_outer=39, **quiet)
+for small in (X[:30], nc.datasets.breast_cancer()):  # compile
+    nc.bootstrap(small, 2, n_outer=39, **quiet)
 began = time.perf_counter()
 fit = nc.fit(X, 100, **quiet)
 fitted = time.perf_counter()
@@ -59,6 +62,24 @@ def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[floa
     began = time.perf_counter()
     result = function(*args, **kwargs)
     return time.perf_counter() - began, result
+
+
+def replicate_loop(
+    counts: nc.Counts, fit: nc.Fit, n_outer: int, backend: str = "auto"
+) -> tuple[float, ...]:
+    """A bootstrap's seconds, and those of its replicates: simulation, refits and statistics."""
+    run, loop = procedure.run_replicates, []
+
+    def timed_run(*arguments: Any) -> Any:
+        seconds, tally = timed(run, *arguments)
+        loop.append(seconds)
+        return tally
+
+    with mock.patch.object(procedure, "run_replicates", timed_run):
+        whole = timed(
+            nc.bootstrap, counts, fit=fit, n_outer=n_outer, backend=backend, **study.QUIET
+        )[0]
+    return whole, loop[0]
 
 
 def python(code: str, **environment: str) -> str:
@@ -152,9 +173,8 @@ class Bench:
             fit = nc.fit(counts, k, seed=0, progress=False)
             n_outer = 39 if counts.matrix.nnz > 500_000 else 199
             nc.bootstrap(counts, fit=fit, n_outer=2, progress=False)
-            seconds, _ = timed(
-                nc.bootstrap, counts, fit=fit, n_outer=n_outer, seed=0, progress=False
-            )
+            runs = [replicate_loop(counts, fit, n_outer) for _ in range(3 if n_outer > 39 else 1)]
+            seconds, loop = np.median(runs, axis=0)
             gaps, theirs = zip(*(self._refit(fit, seed) for seed in range(3)), strict=True)
             refit = (
                 np.median(theirs)
@@ -165,6 +185,7 @@ class Bench:
                 "ours, refits/s": 2 * n_outer / seconds,
                 "fastTopics, refits/s": 1 / refit,
                 "ratio": 2 * n_outer / seconds * refit,
+                "ratio, replicates alone": 2 * n_outer / loop * refit,
                 "our gap, sd": np.median(gaps),
             }
         return pd.DataFrame(rows).T
