@@ -1,4 +1,4 @@
-"""Default fits of twelve real matrices beside fastTopics', whose slow runs are kept in a file.
+"""Default fits of sixteen real matrices beside fastTopics', whose slow runs are kept in a file.
 
 With `--rscript`, the runs that the file lacks are made and added. Empty it on another machine.
 """

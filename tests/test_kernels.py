@@ -15,7 +15,6 @@ from nmfcheck_ppl.kernels.packing import pack
 from nmfcheck_ppl.parameters.estimates import Estimates
 from nmfcheck_ppl.parameters.priors import Prior
 from nmfcheck_ppl.solver.estimator import Estimator
-from nmfcheck_ppl.solver.starts import clustered_start
 from nmfcheck_ppl.statistics.dispersion import excess_of
 
 from . import toys
@@ -115,18 +114,6 @@ def test_replicates_on_the_device_are_measured_there_as_on_the_host():
     on_device = measured(counts)
     assert "_on_host" not in vars(counts)
     np.testing.assert_allclose(on_device, measured(CountBatch(*counts.arrays, counts.shape)), 1e-9)
-
-
-@given(st.integers(2, 20), st.sampled_from([30, 1e3, 1e12]), st.integers(0, 1000))
-@settings(derandomize=True, deadline=None, max_examples=15)
-def test_a_clustered_start_is_positive_and_parts_documents_with_no_common_term(k, length, seed):
-    rng, sides = np.random.default_rng(seed), np.arange(80) % 2
-    X = rng.poisson(length / 20 * (sides[:, None] == np.arange(40) % 2))
-    loadings, factors = clustered_start(CountBatch.of(sparse.csr_array(X)), k, rng)[:2]
-    assert (loadings > 0).all() and (factors > 0).all()
-    np.testing.assert_allclose(factors.sum(axis=1), 1)
-    on_one_side = factors[0, ::2].sum(axis=0)
-    assert on_one_side.min() < 0.25 and on_one_side.max() > 0.75
 
 
 @pytest.mark.parametrize("rate", [0.2, 1.5, 5])

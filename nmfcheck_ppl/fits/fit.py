@@ -118,7 +118,8 @@ class Fit:
             "size_factors": ("doc", estimates.sizes[0]),
         }
         labelled = xr.Dataset(arrays, {**by_doc, **by_term, "topic": topics})
-        fit = cls(**labelled.data_vars, family=family.cell_by_cell, dispersion=dispersion, **facts)
+        sides = labelled["loadings"], labelled["factors"], labelled["size_factors"]
+        fit = cls(*sides, family.cell_by_cell, dispersion, **facts)
         return fit.to_multinomial() if family.fixes_totals else fit
 
     @classmethod

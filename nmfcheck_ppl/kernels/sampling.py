@@ -67,8 +67,8 @@ def _draw(
                     by_cell[found] += 1
         indptr[row + 1] = end
         for at in range(np.uintp(indptr[row]), np.uintp(end)):
-            column = np.uint32(indices[at])
-            values[at], by_cell[column] = by_cell[column], 0
+            found = np.uint32(indices[at])
+            values[at], by_cell[found] = by_cell[found], 0
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 from ..families.poisson import Poisson
 from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import GAUSSIAN, needs_near_start
+from ..kernels.packing import packed
 from ..parameters.estimates import Estimates, Folds
 from ..runtime.threads import n_threads, thread_map
 from .anchors import anchored_start
@@ -44,6 +45,7 @@ class Race:
 
         Random starts take any places that are left.
         """
+        self._map(partial(packed, self.counts, dtype=np.float32), (0, 1))  # once for all threads
         n_clustered = -(-len(rngs) // 3) * self.counts.is_sparse
         clusters = repeat(partial(clustered_start, self._unadjusted, self.k))
         runs, rngs = self._heat(clusters, rngs[:n_clustered]), rngs[n_clustered:]
@@ -86,9 +88,9 @@ class Race:
         sources: Sequence[Source],
         steps: tuple[int, int] = _NEAR_HEAT,
     ) -> list[Solution]:
-        each, runs = thread_map if self._work > _WORTH_THREADS else map, []
+        runs = []
         for batch in self._batches(list(zip(starts, sources, strict=False))):
-            begun = Estimates.join(list(each(lambda pair: pair[0](pair[1]), batch)))
+            begun = Estimates.join(self._map(lambda pair: pair[0](pair[1]), batch))
             runs += self._descend(self._prepared(begun), *steps)
         return runs
 
@@ -97,6 +99,9 @@ class Race:
         leader, *others = _best(runs)
         goal = leader.objective[0] - _WORTH_GAINING * np.sqrt(len(self.counts.values) / 2)
         return [leader, *(run for run in others if run.objective[0] - _reach(run) < goal)]
+
+    def _map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return list((thread_map if self._work > _WORTH_THREADS else map)(function, items))
 
     @cached_property
     def _unadjusted(self) -> CountBatch:
