@@ -161,12 +161,14 @@ class Estimator:
         folds: Folds | None = None,
         em_steps: int = 1,
         max_iterations: int | None = None,
+        after: Sequence[np.ndarray] = (),
         on_iteration: Callable[[], Any] = lambda: None,
     ) -> Solution:
         """Minimise the objective at the start's dispersions.
 
         One matrix may have many starts. Float32 does the bulk of the work; a run goes on in float64
         if it needs the precision or has failed. With `max_iterations` it is a trial, cut there.
+        `after` holds the traces of the stages that these runs go on from.
         """
         n_runs = len(start.loadings)
         members = np.arange(n_runs) % len(counts)
@@ -177,9 +179,13 @@ class Estimator:
         runs = np.arange(n_runs)
         nonzeros = np.maximum(counts.row_nonzeros.sum(axis=1), 1)[members]
         squares = counts.sum_of_squares[members]
+        absolute, relative = self.family.tolerances(self.tol, nonzeros, squares)
+        head_starts = np.zeros(n_runs, int)
+        for run, trace in enumerate(after):
+            head_starts[run] = _head_start(trace[:, 0] / 2, absolute[run], relative[run])
         # Real values come on any scale, which float32 might not span.
         for dtype in (np.float32 if self.family.support == "counts" else np.float64, np.float64):
-            wanted = Tolerance(*self.family.tolerances(self.tol, nonzeros[runs], squares[runs]))
+            wanted = Tolerance(absolute[runs], relative[runs], head_starts[runs])
             noise = _FLOAT32_NOISE * np.sqrt(squares[runs])
             reachable = np.maximum(wanted.absolute, noise * (dtype is np.float32))
             descent = self._minimise(
@@ -263,3 +269,12 @@ class Estimator:
         if self.family.fixes_totals:
             estimates.loadings[:] *= (counts.row_totals[members] / estimates.sizes)[:, :, None]
         return estimates
+
+
+def _head_start(losses: np.ndarray, absolute: float, relative: float) -> int:
+    """A new stage gains little until its push has grown, so a short lull must not end it.
+
+    The old stage's last iterations count towards the last quarter if they gained nothing.
+    """
+    is_quiet = np.abs(losses[:-1] - losses[-1]) <= absolute + relative * losses[-1]
+    return max(len(is_quiet) - 4 * int(is_quiet.sum()), 0)

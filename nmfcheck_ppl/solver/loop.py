@@ -58,6 +58,7 @@ class Tolerance(NamedTuple):
 
     absolute: np.ndarray
     relative: np.ndarray
+    head_start: np.ndarray  # iterations of earlier stages, which lengthen the last quarter
 
 
 class Point(NamedTuple):
@@ -111,8 +112,8 @@ def minimise(
     waiting: Sequence[Array] = state.best[:2]
     sides = (np.empty(side.shape, passes.dtype) for side in waiting)
     result = Point(*sides, *map(np.array, state.best[2:]))
-    objectives, half_deviances = [result.objective.copy()], [result.half_deviance.copy()]
-    clock = [time.perf_counter()]
+    objectives, half_deviances = np.empty((2, max_iterations + 1, len(loadings)))
+    objectives[0], half_deviances[0], clock = *result[2:], [time.perf_counter()]
     runs = np.arange(len(loadings))  # those in the batch
     running = np.ones(len(runs), bool)
     converged, iterations = np.zeros(len(runs), bool), np.zeros(len(runs), int)
@@ -122,13 +123,12 @@ def minimise(
         live = running[runs]
         result.objective[runs[live]] = np.asarray(state.best.objective)[live]
         result.half_deviance[runs[live]] = np.asarray(state.best.half_deviance)[live]
-        objectives.append(result.objective.copy())
-        half_deviances.append(result.half_deviance.copy())
+        objectives[iteration], half_deviances[iteration] = result[2:]
         clock.append(time.perf_counter())
         on_iteration()
 
-        window = max(2, iteration // 4)
-        earlier = objectives[iteration - window][runs] if iteration >= window else np.inf
+        first = iteration - np.maximum(2, (tolerance.head_start[runs] + iteration) // 4)
+        earlier = np.where(first >= 0, objectives[np.maximum(first, 0), runs], np.inf)
         spread = np.maximum(earlier, np.asarray(state.objective)) - result.objective[runs]
         settled = spread <= (tolerance.absolute + tolerance.relative * result.half_deviance)[runs]
         broken = ~np.isfinite(result.objective[runs])
@@ -148,7 +148,7 @@ def minimise(
                 state, problem, runs = _take((state, problem, runs), ~done)
     if not passes.can_shrink:
         result.loadings[:], result.factors[:] = waiting
-    traces = np.stack(np.broadcast_arrays(2 * np.array(half_deviances).T, clock), axis=2)
+    traces = np.stack(np.broadcast_arrays(2 * half_deviances[: len(clock)].T, clock), axis=2)
     return Descent(result, converged, iterations, objectives[0] - result.objective, traces)
 
 

@@ -136,10 +136,13 @@ class Race:
         ended = [run for run in runs if run.converged[0]]
         for batch in self._batches([run for run in runs if not run.converged[0]]):
             starts = Estimates.join([run.estimates for run in batch])
-            ended += map(Solution.then, batch, self._descend(starts, 0, iterations), strict=True)
+            later = self._descend(starts, 0, iterations, [run.traces[0] for run in batch])
+            ended += map(Solution.then, batch, later, strict=True)
         return ended
 
-    def _descend(self, starts: Estimates, em_steps: int, iterations: int) -> list[Solution]:
+    def _descend(
+        self, starts: Estimates, em_steps: int, iterations: int, after: Sequence[np.ndarray] = ()
+    ) -> list[Solution]:
         """A share of the runs for each core, which wastes less than sharing out each pass."""
         n_runs = len(starts.loadings)
 
@@ -147,6 +150,7 @@ class Race:
             runs = self.estimator.descend(
                 self.counts, starts.take(part), folds=self.folds, em_steps=em_steps,
                 max_iterations=iterations, on_iteration=self.on_iteration,
+                after=[after[run] for run in part if after],
             )  # fmt: skip
             return [runs.run(i) for i in range(len(part))]
 

@@ -4,7 +4,7 @@ The bootstrap's replicates start from the parameters that made them. If the data
 a poorer optimum, the test would blame the model for it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -76,7 +76,8 @@ def search(
             winner = winner.then(rival._replace(traces=[rival.traces[0][[0, -1]]]))
         if gain < estimator.tol * np.sqrt(len(counts.values) / 2):
             break
-    return winner.then(converge(estimator, counts, winner.estimates, em_steps=0, **options))
+    options |= {"em_steps": 0, "after": winner.traces}
+    return winner.then(converge(estimator, counts, winner.estimates, **options))
 
 
 def search_with_groups(
@@ -114,6 +115,7 @@ def converge(
     start: Estimates,
     *,
     folds: Folds | None = None,
+    after: Sequence[np.ndarray] = (),
     **options: Any,
 ) -> Solution:
     """Fit one matrix from one start, whose dispersions and adjustments may be far off."""
@@ -132,7 +134,8 @@ def converge(
         estimates, options = stages[-1].estimates, options | {"em_steps": 0}
         if i and not stages[-1].has_moved[0]:
             break
-    solution = reduce(
-        Solution.then, [*stages, estimator.descend(counts, estimates, folds=folds, **options)]
+    last = estimator.descend(
+        counts, estimates, folds=folds, after=() if stages else after, **options
     )
+    solution = reduce(Solution.then, [*stages, last])
     return solution._replace(estimates=estimator.settled(counts, solution.estimates, folds))
