@@ -1,6 +1,7 @@
 """Score a number of topics on cells that the fit has not seen."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +23,9 @@ from ...solver.search import search
 from ...statistics.dispersion import excess_of
 
 _N_STARTS, _TOL = 3, 0.03
-_TUNING_CELLS = 100_000
+_TUNING_CELLS, _TUNING_NONZEROS = 100_000, 50_000
 _ENOUGH_HIDDEN = 1_000_000  # nonzeros: a large matrix hides only some of its fifths
+_SHRINKAGES = (0, 0.15, 0.3, 0.5, 0.75)  # of the loadings, towards the overall shares
 _SMOOTHING = 0.01  # the share of each rate that is taken from independence
 
 
@@ -36,14 +38,15 @@ class _Block(NamedTuple):
     docs: np.ndarray  # a mask
     counts: CountBatch
     estimates: Estimates
+    usual: np.ndarray  # the loadings, if every document had the overall shares of the topics
 
-    def scores(self, family: Family, log_factor: float) -> np.ndarray:
-        """For every document, with the dispersion multiplied."""
-        widened = np.exp(log_factor) * self.estimates.row_dispersions
-        estimates, scores = (
-            self.estimates._replace(row_dispersions=widened),
-            np.zeros(len(self.docs)),
+    def scores(self, family: Family, log_factor: float, shrinkage: float) -> np.ndarray:
+        """For every document, with the dispersion multiplied and the loadings shrunk."""
+        estimates = self.estimates._replace(
+            loadings=(1 - shrinkage) * self.estimates.loadings + shrinkage * self.usual,
+            row_dispersions=np.exp(log_factor) * self.estimates.row_dispersions,
         )
+        scores = np.zeros(len(self.docs))
         scores[self.docs] = family.log_likelihoods(self.counts, estimates)[0]
         return scores
 
@@ -84,26 +87,30 @@ def cross_validate(topics: FittedTopics, seed: int) -> HeldOut:
     def blocks(docs: np.ndarray) -> list[_Block]:
         """The chosen documents' masked cells form one block for each fold of each turn."""
         found, matrix = [], batch.view()
-        for (own, _), estimates in fits:
+        for (own, _), estimates, usual in fits:
             for fold in range(N_FOLDS):
                 part = docs & (own == fold), columns == fold
                 if part[0].any() and part[1].any():
                     counts = CountBatch.of(matrix[part[0]][:, part[1]])
-                    found.append(_Block(part[0], counts, estimates.select(*part)))
+                    found.append(
+                        _Block(part[0], counts, estimates.select(*part), usual[:, part[0]])
+                    )
         return found
 
     n_turns = int(np.clip(-(-N_FOLDS * _ENOUGH_HIDDEN // len(batch.values)), 2, N_FOLDS))
     with serial_blas():
         turns = thread_map(one_fold, range(n_turns))
-        fits = [(folds, _smoothed(estimates)) for folds, estimates in turns]
+        fits = [(folds, one := _smoothed(e), _usual_loadings(one)) for folds, e in turns]
         # Predictions err by more than fitted values, so the score has a dispersion of its own.
-        share = max(_TUNING_CELLS / np.prod(batch.shape), 30 / len(rows))
-        sample = blocks(rng.random(len(rows)) < share)
-        best = minimize_scalar(
-            lambda x: -sum(block.scores(scorer, x).sum() for block in sample),
-            bounds=(-12, 8), options={"xatol": 0.1},
-        )  # fmt: skip
-        parts = thread_map(lambda block: block.scores(scorer, best.x), blocks(rows >= 0))
+        places = rng.random(len(rows))
+        sample = blocks(places < max(_TUNING_CELLS / np.prod(batch.shape), 30 / len(rows)))
+        wider = minimize_scalar(
+            lambda x: -_total(sample, scorer, x, 0), bounds=(-12, 8), options={"xatol": 0.1}
+        ).x
+        # On sparse counts a fit makes documents look purer than they are, which hides real topics.
+        sample = blocks(places < max(_TUNING_NONZEROS / len(batch.values), 30 / len(rows)))
+        shrinkage = max(_SHRINKAGES, key=partial(_total, sample, scorer, wider))
+        parts = thread_map(lambda block: block.scores(scorer, wider, shrinkage), blocks(rows >= 0))
     log_likelihoods = np.sum(parts, axis=0) * N_FOLDS / n_turns
     whole = topics.estimates.factors[0]
     return HeldOut(
@@ -120,6 +127,15 @@ def _term_weights(fitted: FactorPrediction) -> np.ndarray:
     squares = np.einsum("tk,tk->t", factors @ (loadings.T @ loadings), factors)
     dispersion = max(excess_of(fitted)[0].total().effect[0], 0)
     return 1 / (1 + dispersion * squares / np.maximum(factors @ loadings.sum(axis=0), 1e-100))
+
+
+def _total(blocks: list[_Block], family: Family, log_factor: float, shrinkage: float) -> float:
+    return sum(block.scores(family, log_factor, shrinkage).sum() for block in blocks)
+
+
+def _usual_loadings(one: Estimates) -> np.ndarray:
+    masses = one.loadings @ one.factors.sum(axis=1)[:, :, None]
+    return masses / masses.sum() * one.loadings.sum(axis=1, keepdims=True)
 
 
 def _smoothed(estimates: Estimates) -> Estimates:
