@@ -1,6 +1,7 @@
 """After a rejection: where the misfit is, its cause, and which model to try."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 import nmfcheck_ppl as nc
 from benchmarks import cases, families
 from nmfcheck_ppl.advice.causes import diagnose
+from nmfcheck_ppl.checks.selection import cross_validation
 from nmfcheck_ppl.results.inference_data import groups_of
 
 from . import toys
@@ -99,6 +101,17 @@ def test_select_k(size):
     assert table.index[table["recommended"]].tolist() == [3]
     assert table["stability"][3] > 0.95 > table["stability"][5]
     assert table["z"][2] > 10 and table["difference"].max() == 0
+
+
+def test_select_k_does_not_punish_spare_topics_for_the_bursts_that_they_fit():
+    """With no shrinkage, eight topics would lose over twice as much to one on these counts."""
+    rng = np.random.default_rng(0)
+    rates = np.outer(rng.lognormal(4, 1, 150), rng.dirichlet([1] * 400))
+    X = rng.negative_binomial(rates / 3, 1 / 4)
+    with mock.patch.object(cross_validation, "_SHRINKAGES", (0,)):
+        plain = nc.select_k(X, [1, 8], test=False, seed=0)["difference"]
+    shrunk = nc.select_k(X, [1, 8], test=False, seed=0)["difference"]
+    assert plain[8] / 2 < shrunk[8] < shrunk[1] == 0
 
 
 def test_compare_families_skips_what_cannot_hold_the_data():
