@@ -181,8 +181,8 @@ class Estimator:
         squares = counts.sum_of_squares[members]
         absolute, relative = self.family.tolerances(self.tol, nonzeros, squares)
         head_starts = np.zeros(n_runs, int)
-        for run, trace in enumerate(after):
-            head_starts[run] = _head_start(trace[:, 0] / 2, absolute[run], relative[run])
+        for i, trace in enumerate(after):
+            head_starts[i] = _head_start(trace[:, 0] / 2, absolute[i], relative[i])
         # Real values come on any scale, which float32 might not span.
         for dtype in (np.float32 if self.family.support == "counts" else np.float64, np.float64):
             wanted = Tolerance(absolute[runs], relative[runs], head_starts[runs])
