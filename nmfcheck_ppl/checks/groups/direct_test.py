@@ -32,12 +32,13 @@ _MOST_ADJUSTED = 50  # groups; the trial of more would outlast the test
 def group_test(fitted: FittedTopics, grouping: Grouping, seed: int) -> xr.Dataset:
     """The `group_test` group."""
     names = grouping.groups
-    terms, topics, expected, scores, modelled = _scores(fitted.prediction, grouping.units)
+    terms, topics, expected, scores, variances = _scores(fitted.prediction, grouping.units)
     squares = scores**2
     fourth_powers = squares**2
     all_squares = squares.sum(axis=0) + 1e-30
     # The model's variance steadies small groups; the squares allow for overdispersion.
-    variances = (modelled + squares) / 2
+    variances += squares
+    variances /= 2
 
     def group_sums(labellings: list[np.ndarray], *parts: np.ndarray) -> list[np.ndarray]:
         """Each part's, as (labelling, group, pair)."""
