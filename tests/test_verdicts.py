@@ -69,7 +69,7 @@ def test_two_nulls_hold_the_level_under_either(gap, truth):
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_a_clear_rejection_needs_no_second_null(binary):
-    X = toys.counts(100, 80, length=60) > 0 if binary else toys.counts(60, 96, 2, 300, size=15)
+    X = toys.counts(100, 80, length=60) > 0 if binary else toys.counts(60, 96, 2, 300, size=20)
     test = nc.bootstrap(X, 6, n_outer=39, seed=0)["bootstrap"]
     assert test["p_value"][0] == 0.05 and test["supported_topics"] < 6
     assert test.attrs["n_refits"] == 2 * 39

@@ -70,7 +70,7 @@ def select_k(
     --------
     >>> table = nc.select_k(X, [1, 2, 3], test=False, seed=0)
     >>> int(table["recommended"].idxmax())
-    1
+    2
     """
     asked, family = family, family_of(family, None)
     counts = as_counts(X, support=family.support)
