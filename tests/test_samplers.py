@@ -10,11 +10,13 @@ from numpyro.infer import MCMC
 from scipy import sparse, stats
 
 import nmfcheck_ppl as nc
+from nmfcheck_ppl.checks.mimno_blei.topic_tables import tokens_by_topic
 from nmfcheck_ppl.families.family import as_family
 from nmfcheck_ppl.kernels.allocation import Tokens, allocate
 from nmfcheck_ppl.kernels.dense_loss import dense_gradient, dense_loss
 from nmfcheck_ppl.kernels.gamma import standard_gammas
 from nmfcheck_ppl.kernels.shears import shear_topics
+from nmfcheck_ppl.parameters.estimates import Estimates
 from nmfcheck_ppl.posterior.gibbs import sweep
 from nmfcheck_ppl.posterior.hmc import transition
 from nmfcheck_ppl.posterior.hmc_layout import Layout
@@ -44,6 +46,19 @@ def test_allocation_keeps_the_margins_and_has_the_right_means(k):
     expected = (counts / (loadings @ factors.T))[:, :, None] * loadings[:, None] * factors
     for found, mean in ((by_doc, expected.sum(axis=1)), (by_term, expected.sum(axis=0))):
         assert (np.abs(found.mean(axis=0) - mean) <= 4.7 * np.sqrt(mean / 2000)).all()
+
+
+@pytest.mark.parametrize("k", [1, 4])
+def test_each_cells_tokens_are_split_by_the_topics_rates(k):
+    """Fails by chance about once in 10,000 seeds."""
+    rng, counts, n = np.random.default_rng(k), np.array([[1, 0, 7], [300, 2, 1]]), 4000
+    loadings, factors = rng.uniform(0.2, 1, (2, k)), rng.uniform(0.2, 1, (3, k))
+    estimates = Estimates.of(np.tile(loadings, (n, 1))[None], factors[None])
+    tables = tokens_by_topic(sparse.csr_array(np.tile(counts, (n, 1))), estimates, rng)
+    parts = np.stack([table.toarray() for table in tables], axis=2).reshape(n, 2, 3, k)
+    assert (parts.sum(axis=3) == counts).all()
+    expected = (counts / (loadings @ factors.T))[:, :, None] * loadings[:, None] * factors
+    assert (np.abs(parts.mean(axis=0) - expected) <= 4.6 * np.sqrt(expected / n) + 1e-9).all()
 
 
 @pytest.mark.parametrize("family", ["poisson", "negative_binomial:doc", "bursty"])

@@ -110,3 +110,38 @@ def _allocate_cells(
         for topic in range(k):
             by_doc[doc, topic] += parts[topic]
             by_term[term, topic] += parts[topic]
+
+
+@kernel
+def split_cells(
+    rng: np.random.Generator,
+    indptr: np.ndarray,
+    terms: np.ndarray,
+    counts: np.ndarray,
+    loadings: np.ndarray,
+    factors: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's tokens by topic: the nonzero parts, their documents, and their columns.
+
+    The columns are all the terms of the first topic, then those of the second, and so on.
+    """
+    (n_terms, k), end = factors.shape, 0
+    found = np.empty((3, np.minimum(counts, k).sum() + 1), np.int64)
+    rates, parts = np.empty(k), np.empty(k, np.int64)
+    for doc in range(len(loadings)):
+        for cell in range(indptr[doc], indptr[doc + 1]):
+            term = terms[cell]
+            for topic in range(k):
+                rates[topic] = loadings[doc, topic] * factors[term, topic] + 1e-300
+            if counts[cell] == 1:  # most cells of sparse counts, for which binomials are slow
+                left = rng.random() * rates.sum()
+                for topic in range(k):
+                    parts[topic] = left >= 0 and (left < rates[topic] or topic == k - 1)
+                    left -= rates[topic]
+            else:
+                _split(rng, counts[cell], rates, parts)
+            for topic in range(k):
+                found[0, end], found[1, end] = parts[topic], doc
+                found[2, end] = topic * n_terms + term
+                end += parts[topic] > 0
+    return found[0, :end], found[1, :end], found[2, :end]

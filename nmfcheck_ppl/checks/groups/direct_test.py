@@ -31,6 +31,15 @@ _MOST_ADJUSTED = 50  # groups; the trial of more would outlast the test
 
 def group_test(fitted: FittedTopics, grouping: Grouping, seed: int) -> xr.Dataset:
     """The `group_test` group."""
+    test, codes = _shuffle_test(fitted, grouping, seed), grouping.labels[grouping.units]
+    if _can_adjust(fitted.fit, len(grouping.groups), len(codes)):
+        with suppress(Lacking):
+            test = test.assign(adjustment_trial(fitted, codes, seed))
+    # The next call may need the labels, which may be in no column of the metadata.
+    return test.assign({name: ("document", storable(v)) for name, v in grouping.columns.items()})
+
+
+def _shuffle_test(fitted: FittedTopics, grouping: Grouping, seed: int) -> xr.Dataset:
     names = grouping.groups
     terms, topics, expected, scores, variances = _scores(fitted.prediction, grouping.units)
     squares = scores**2
@@ -81,7 +90,7 @@ def group_test(fitted: FittedTopics, grouping: Grouping, seed: int) -> xr.Datase
     )
     highest = (sums / np.sqrt(spreads + 1e-30)).argmax(axis=0), np.arange(len(top))
     all_terms = fitted.data.labels[1]
-    test = xr.Dataset(
+    return xr.Dataset(
         {
             "p_value": np.mean(statistic >= statistic[0] - 1e-4),
             "smallest_p_value": restored.mean(),  # high when there are few blocks to shuffle
@@ -102,12 +111,6 @@ def group_test(fitted: FittedTopics, grouping: Grouping, seed: int) -> xr.Datase
             seed=seed,
         ),
     )
-    codes = grouping.labels[grouping.units]
-    if _can_adjust(fitted.fit, len(names), len(codes)):
-        with suppress(Lacking):
-            test = test.assign(adjustment_trial(fitted, codes, seed))
-    # The next call may need the labels, which may be in no column of the metadata.
-    return test.assign({name: ("document", storable(v)) for name, v in grouping.columns.items()})
 
 
 def _can_adjust(fit: Fit, n_groups: int, n_docs: int) -> bool:

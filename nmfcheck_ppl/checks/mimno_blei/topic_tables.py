@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse, special
 
+from ...kernels.allocation import split_cells
 from ...kernels.information import term_entropies
 from ...kernels.token_tables import deal_tokens, is_mostly_heavy, shuffle
-from ...parameters.estimates import BLOCK_CELLS, Estimates
+from ...parameters.estimates import Estimates
 
 _N_LOG_N = special.xlogy(np.arange(4096), np.arange(4096)) / np.log(2)
 
@@ -20,18 +21,9 @@ def tokens_by_topic(
     matrix: sparse.csr_array, estimates: Estimates, rng: np.random.Generator
 ) -> list[sparse.csc_array]:
     """Give each token a topic: N(d, w, k), as one documents x terms table for each topic."""
-    loadings, factors = estimates.loadings[0], estimates.factors[0]
-    cells, k = matrix.tocoo(), loadings.shape[1]
-    found = []
-    step = max(1, 8 * BLOCK_CELLS // k)
-    for first in range(0, cells.nnz, step):
-        docs, terms, counts = (a[first : first + step] for a in (*cells.coords, cells.data))
-        rates = loadings[docs] * factors[terms] + 1e-300
-        parts = rng.multinomial(counts, rates / rates.sum(axis=1, keepdims=True))
-        at, topics = parts.nonzero()
-        found.append((parts[at, topics], docs[at], topics * matrix.shape[1] + terms[at]))
-    tokens, docs, columns = map(np.concatenate, zip(*found, strict=True))
-    n_docs, n_terms = matrix.shape
+    (n_docs, n_terms), k = matrix.shape, estimates.loadings.shape[2]
+    arrays = matrix.indptr.astype(np.int64), matrix.indices, matrix.data
+    tokens, docs, columns = split_cells(rng, *arrays, estimates.loadings[0], estimates.factors[0])
     side_by_side = sparse.csc_array((tokens, (docs, columns)), shape=(n_docs, k * n_terms))
     return [side_by_side[:, topic * n_terms : (topic + 1) * n_terms] for topic in range(k)]
 

@@ -38,6 +38,8 @@ def read_grid(
     else:
         rows = _text_rows(path, sep, encoding)
     grid = _trim(_as_grid(rows), ids)
+    if grid.iloc[1:, -1].notna().all():  # no line is short
+        return grid
     lengths = grid.iloc[1:].notna().sum(axis=1)
     if lengths.nunique() > 1:
         usual = lengths.mode().iloc[0]

@@ -83,8 +83,9 @@ def _distinct_cells(table: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
     places: dict[Any, int] = {}
     codes, step = np.empty(table.shape, np.int32), 1 + BLOCK // table.shape[1]
     for first in range(0, len(table), step):
-        block = table.iloc[first : first + step].to_numpy(object, na_value="")
+        block = table.iloc[first : first + step].to_numpy(object)
         local, found = pd.factorize(block.ravel())
+        found = [*found, ""] if local.min() < 0 else found  # a missing cell's code is -1
         among_all = np.array([places.setdefault(cell, len(places)) for cell in found])
         codes[first : first + step] = among_all[local].reshape(block.shape)
     return codes, list(places)
