@@ -119,6 +119,14 @@ def test_a_topic_is_named_only_if_it_stands_apart_and_with_its_own_terms(z, bits
     assert mimno_blei_findings(groups) == [f"Mimno-Blei, by document: {text}."]
 
 
+def test_the_summary_says_when_groups_use_a_topic_too_unevenly_to_be_compared():
+    """Each group keeps to one topic. z is -13 with an sd of 1.2, so it never fails by chance."""
+    rng, sides = np.random.default_rng(0), np.arange(200) % 4
+    counts = rng.poisson(40 * np.eye(4)[sides] @ rng.dirichlet([0.3] * 400, 4))
+    result = nc.mimno_blei(counts, nc.fit(counts, 4, seed=0), group_by=sides, seed=0)
+    assert "cannot judge topics 0, 1, 2 and 3" in " ".join(nc.summary(result).split())
+
+
 def test_the_negative_binomial_is_allowed_its_own_burstiness():
     """Fails by chance less than once in 2,000 seeds."""
     counts = cases.negative_binomial(TRUTH.rates, 1, np.random.default_rng(1))

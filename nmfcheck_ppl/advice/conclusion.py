@@ -48,7 +48,7 @@ def _remainder(trials: xr.Dataset) -> list[str]:
         return []
     own = trials.isel(trial=int(np.abs(trials["gain"].values).argmin()), count=slice(1, None))
     off = float(np.abs(own["observed"] - own["expected"]).sum() / own["observed"].sum())
-    text = f"It is {off:.0%} off in how many held-out counts are of each size"
+    text = f"It predicts how many held-out cells hold 1, 2, 3 and so on to within {off:.0%} overall"
     if np.isfinite(coverage := float(trials["coverage"])):
         text += f". Where it expects a count, {coverage:.0%} fall in its {LEVEL:.0%} range"
     return [f"{text}."]

@@ -32,9 +32,9 @@ def chain_cautions(groups: Groups) -> list[str]:
         advice = f"Raise {option('draws')} well above {length:,} before you quote the posterior."
         if len(disagreeing):
             advice = (
-                f"They disagree on {name_topics(disagreeing)}, so do not quote those. "
-                f"Raising {option('draws')} well above {length:,} helps unless the counts allow "
-                "several different sets of topics."
+                f"They disagree on {name_topics(disagreeing)}, so do not quote the posterior for "
+                f"those. Raising {option('draws')} well above {length:,} helps unless the counts "
+                "allow several different sets of topics."
             )
         cautions.append(
             f"The posterior's chains mixed poorly ({', '.join(facts)}). {advice} {_UNUSED}"
@@ -54,8 +54,20 @@ def mimno_blei_findings(groups: Groups) -> list[str]:
     result = groups["mimno_blei"]
     found = [("document", _mimno_blei(result, "", ""))]
     for by in result.indexes.get("grouping", ()):
-        found.append((by, _mimno_blei(result.sel(grouping=by), "group_", "_shuffled")))
+        own = result.sel(grouping=by)
+        found.append((by, _mimno_blei(own, "group_", "_shuffled") + _blind_spots(own)))
     return [f"Mimno-Blei, by {by}: {text}." for by, text in found if text]
+
+
+def _blind_spots(result: xr.Dataset) -> str:
+    """Shuffled labels spread a topic over more groups, which raises the replicates' MI."""
+    z = result["group_mi_z_shuffled"].to_series()
+    if not len(blind := z.index[z < -_FAILS]):
+        return ""
+    return (
+        f". It cannot judge {name_topics(blind)}, which some groups use far more than others; "
+        "compare_groups allows for that"
+    )
 
 
 def _mimno_blei(result: xr.Dataset, prefix: str, suffix: str) -> str:
