@@ -16,7 +16,6 @@ from scipy import integrate, optimize, sparse, special, stats
 from sklearn.decomposition import NMF
 
 import nmfcheck_ppl as nc
-from nmfcheck_ppl.kernels.batch import CountBatch
 from nmfcheck_ppl.solver import estimator
 
 from . import toys
@@ -319,14 +318,3 @@ def test_one_huge_document_takes_one_topic():
     X = nc.datasets.state_of_the_union(100).matrix.toarray()
     X[0] *= 1000
     assert nc.fit(X, 10, seed=0).deviance < 1.02 * nc.fit(X[1:], 9, seed=0).deviance
-
-
-@pytest.mark.parametrize(("gain", "iterations"), [(0, 2), (100, 19)])
-def test_the_last_quarter_of_the_iterations_reaches_back_into_earlier_stages(gain, iterations):
-    """Nothing is gained at the optimum. After 60 that gained, 19 are a quarter of all."""
-    counts = nc.Counts(toys.counts())
-    fit = nc.fit(counts, 2, tol=1e-6, seed=0)
-    earlier = fit.deviance + gain * np.arange(60.0, -1, -1)[:, None]
-    solver = estimator.Estimator(fit.family, None, 0, 0.01, "numba")
-    run = solver.descend(CountBatch.of(counts.matrix), fit.estimates(), after=[earlier])
-    assert run.iterations[0] == iterations

@@ -17,6 +17,17 @@ from .simd import WIDTH as W
 CHUNK = 32  # entries of each row in the panel, which should fit the first-level cache
 
 
+@register_jitable(forceinline=True)
+def triangle_row(a: int) -> int:
+    """Where a row starts in a Hessian's lower triangle, whose rows are padded to fours."""
+    return (a // 4 + 1) * (4 * a - a // 4 * 8) * W
+
+
+@register_jitable(forceinline=True)
+def triangle_size(k: int) -> int:
+    return triangle_row(k + k % 2)
+
+
 @kernel
 def visit_all(
     table: np.ndarray,
@@ -83,12 +94,14 @@ def visit_stored(
     gradient: np.ndarray,
     hessian: np.ndarray,
     root_length: int,
+    only_diagonal: bool,
 ) -> float:
     """Add what a band's counts give to its gradient and Hessian, and return their loss.
 
     Each entry of the panel holds the other side's topics, then the cell's slope and its weight.
     A cell's multiplier, if there are any, is at its lane's offset plus its column's. With a
     `root_length`, `hessian` gets the Hessian's root: each cell's topics times its weight's root.
+    With `only_diagonal` it gets that, and otherwise the lower triangle.
     """
     padded, (values, offsets, other_offsets) = table.shape[1], multipliers
     tail = len(scratch) - CHUNK * W  # the multipliers' place
@@ -118,6 +131,8 @@ def visit_stored(
         _add_gradient(scratch, size, stride, k, gradient)
         if root_length:
             _keep_root(scratch, size, stride, k, hessian[first * W :], root_length)
+        elif only_diagonal:
+            _add_diagonal(scratch, size, stride, k, hessian)
         elif not em:
             _add_hessian(scratch, size, stride, k, hessian)
         loss += _sum_of_lanes(chunk_loss, scratch) if with_loss else 0
@@ -202,7 +217,6 @@ def _add_gradient(panel: np.ndarray, size: int, stride: int, k: int, gradient: n
 @inner_kernel
 def _add_hessian(panel: np.ndarray, size: int, stride: int, k: int, hessian: np.ndarray) -> None:
     """The lower triangle, in tiles of 2 x 4 that stay in registers."""
-    padded = stride // W - 2
     for a in range(0, k * W, 2 * W):
         for b in range(0, a + W, 4 * W):
             upper = lower = _zero_four(panel)
@@ -211,8 +225,21 @@ def _add_hessian(panel: np.ndarray, size: int, stride: int, k: int, hessian: np.
                 weight = load(panel, at + stride - W)
                 upper = _add_four(upper, weight * load(panel, at + a), panel, at + b)
                 lower = _add_four(lower, weight * load(panel, at + a + W), panel, at + b)
-            _store_four(upper, hessian, a * padded + b)
-            _store_four(lower, hessian, (a + W) * padded + b)
+            _store_four(upper, hessian, triangle_row(a // W) + b)
+            _store_four(lower, hessian, triangle_row(a // W + 1) + b)
+
+
+@inner_kernel
+def _add_diagonal(panel: np.ndarray, size: int, stride: int, k: int, diagonal: np.ndarray) -> None:
+    for a in range(0, k * W, 4 * W):
+        s0, s1, s2, s3 = _zero_four(panel)
+        for j in range(size):
+            at, weight = j * stride + a, load(panel, (j + 1) * stride - W)
+            s0 += weight * load(panel, at) * load(panel, at)
+            s1 += weight * load(panel, at + W) * load(panel, at + W)
+            s2 += weight * load(panel, at + 2 * W) * load(panel, at + 2 * W)
+            s3 += weight * load(panel, at + 3 * W) * load(panel, at + 3 * W)
+        _store_four((s0, s1, s2, s3), diagonal, a)
 
 
 @inner_kernel

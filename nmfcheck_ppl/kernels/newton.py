@@ -10,9 +10,9 @@ import numpy as np
 
 from .cell_terms import GAUSSIAN, is_linear
 from .compile import inner_kernel, kernel
-from .derivatives import CHUNK, visit_stored
+from .derivatives import CHUNK, triangle_row, triangle_size, visit_stored
 from .packing import Bands
-from .simd import PART, aligned_zeros, clear
+from .simd import PART, aligned_zeros, clear, take_number
 from .simd import WIDTH as W
 from .steps import em_step, newton_step
 
@@ -44,6 +44,15 @@ class Pull(NamedTuple):
     pseudo_counts: Any  # (member, row)
 
 
+class Kept(NamedTuple):
+    """Room for the Hessians of the first bands, from one iteration to the next."""
+
+    triangles: np.ndarray  # (place, band, entry)
+    places: np.ndarray  # (member,)
+    shortest: int  # of the bands that use it
+    are_reused: bool  # or else formed anew
+
+
 @kernel
 def update_rows(
     bands: Bands,
@@ -55,6 +64,7 @@ def update_rows(
     multipliers: Multipliers,
     empty_slopes: np.ndarray,
     pull: Pull,
+    kept: Kept,
     kind: int,
     step_sizes: np.ndarray,
     em: bool,
@@ -64,27 +74,28 @@ def update_rows(
     updated: np.ndarray,
     losses: np.ndarray,
     part: int,
-    n_parts: int,
+    taken: np.ndarray,
 ) -> None:
     """Write the next `own` to `updated`, and each band's loss at the present one to `losses`.
 
     The empty cells' part comes from `empty_slopes`, and is not in the loss. A Gaussian's is formed
     here, and so is Poisson's if there are no `empty_slopes`.
     `own[i]` belongs to matrix `members[i]`. Topics before `first_free` are held fixed.
-    Threads share the work by taking every `n_parts`-th band.
+    The bands are dealt into parts. Threads share a part by counting off its bands in `taken`
+    (part, member), so a slow core does not hold up a quick one.
     """
     k, dtype = own.shape[2], own.dtype
     padded, longest_root = -(-k // PART) * PART, 0 if em else _longest_root(k)
     n_folds = max(own_side.folds.max(), other_side.folds.max()) + 1
     table = aligned_zeros(padded * (other.shape[1] + 1), dtype).reshape(-1, padded)
     moments, sums = np.zeros((n_folds * (kind == GAUSSIAN), k, k)), np.zeros((n_folds, k))
-    current, gradient, linear, trial = aligned_zeros(4 * padded * W, dtype).reshape(4, -1)
+    by_topic = aligned_zeros(5 * padded * W, dtype).reshape(5, -1)
     hessian = aligned_zeros(max(padded, longest_root + 1) * padded * W, dtype)
-    work = aligned_zeros((4 * padded + longest_root + 1) * W, dtype)
+    work = aligned_zeros((7 * padded + longest_root + 1) * W, dtype)
     scratch = aligned_zeros(CHUNK * (padded + 3) * W, dtype)
     scratch[:] = 1
     by_lane = np.ones(W, dtype), np.zeros(W, dtype), np.zeros(W, np.int64)
-    room = current, gradient, linear, trial, hessian, work, scratch, by_lane
+    room = by_topic, hessian, work, scratch, by_lane
     for i in range(len(members)):
         tabulate(other[i], table)
         if kind == GAUSSIAN:
@@ -93,30 +104,40 @@ def update_rows(
             sums_outside(other[i], other_side.folds[i], other_side.shapes[i, :0], sums)
         _update_bands(
             bands, members[i], i, own[i], table, own_side, other_side.shapes[i], multipliers,
-            (empty_slopes, sums, moments), pull, kind, step_sizes[i], em, with_loss, first_free,
-            floors, room, updated[i], losses[i], part, n_parts,
+            (empty_slopes, sums, moments), pull, kept, kind, step_sizes[i], em, with_loss,
+            first_free, floors, room, updated[i], losses[i], part, taken,
         )  # fmt: skip
 
 
 @inner_kernel
 def _update_bands(
     bands: Bands, member: int, i: int, own: np.ndarray, table: np.ndarray, own_side: Side,
-    other_shapes: np.ndarray, multipliers: Multipliers, empty: tuple, pull: Pull, kind: int,
-    step_size: float, em: bool, with_loss: bool, first_free: int, floors: tuple[float, float],
-    room: tuple, updated: np.ndarray, losses: np.ndarray, part: int, n_parts: int,
+    other_shapes: np.ndarray, multipliers: Multipliers, empty: tuple, pull: Pull, kept: Kept,
+    kind: int, step_size: float, em: bool, with_loss: bool, first_free: int,
+    floors: tuple[float, float], room: tuple, updated: np.ndarray, losses: np.ndarray, part: int,
+    taken: np.ndarray,
 ) -> None:  # fmt: skip
     """Those of run i."""
-    current, gradient, linear, trial, hessian, work, scratch, (shapes, pseudo, offsets) = room
+    by_topic, spare, work, scratch, (shapes, pseudo, offsets) = room
+    current, gradient, linear = by_topic[0], by_topic[1], by_topic[2]
+    diagonals, trial = by_topic[3], by_topic[4]
     (n_rows, k), padded, (empty_slopes, sums, moments) = own.shape, table.shape[1], empty
     n_bands, longest_root = bands.rows.shape[1] // W, 0 if em else _longest_root(k)
     lookup = multipliers.values[i], offsets, multipliers.other_offsets
-    for band in range(part, n_bands, n_parts):
+    for _ in range(n_bands):
+        band = part + len(taken) * take_number(taken[part], i)
+        if band >= n_bands:
+            break
         rows = bands.rows[member, band * W : (band + 1) * W]
         span = bands.starts[member * n_bands + band], bands.starts[member * n_bands + band + 1]
         length = (span[1] - span[0]) // W
-        root_length = length + length % 2 if length <= longest_root else 0
+        is_kept = band < kept.triangles.shape[1] and length >= kept.shortest and not em
+        is_reused = is_kept and kept.are_reused and step_size == 1  # not after a failed step
+        root_length = length + length % 2 if length <= longest_root and not is_kept else 0
+        hessian = kept.triangles[kept.places[i], band] if is_kept else spare
+        formed = diagonals if is_reused else hessian
         clear(gradient, padded)
-        clear(hessian, 0 if em or root_length else k * padded)
+        clear(formed, 0 if em or root_length else padded if is_reused else triangle_size(k) // W)
         loss = 0.0
         for lane in range(W):
             row = np.uintp(min(rows[lane], n_rows - 1))
@@ -129,8 +150,9 @@ def _update_bands(
                 closed_form += slope * value
                 slope += empty_slopes[i, row, a] if empty_slopes.size else 0
                 if kind == GAUSSIAN:
+                    for b in range(a + 1):
+                        hessian[np.uintp(triangle_row(a) + b * W + lane)] = moments[fold, a, b]
                     for b in range(k):
-                        hessian[np.uintp((a * padded + b) * W + lane)] = moments[fold, a, b]
                         slope += moments[fold, a, b] * own[row, b]
                     closed_form += slope * value / 2
                 current[at], linear[at] = value, slope + row_rate + pull.topic_rates[i, a]
@@ -138,14 +160,14 @@ def _update_bands(
                 loss += closed_form
         losses[band] = loss + visit_stored(
             bands, span, table, other_shapes, shapes, lookup, current, k, kind, em, with_loss,
-            floors[1], scratch, gradient, hessian, root_length,
+            floors[1], scratch, gradient, formed, root_length, is_reused,
         )  # fmt: skip
         if em:
             em_step(current, gradient, linear, pseudo, k, first_free, floors[0], trial)
         else:
             newton_step(
-                current, gradient, linear, hessian, root_length, pseudo, k, first_free, floors[0],
-                step_size, is_linear(kind), work, trial,
+                current, gradient, linear, hessian, root_length, diagonals[: k * W * is_reused],
+                pseudo, k, first_free, floors[0], step_size, is_linear(kind), work, trial,
             )  # fmt: skip
         for lane in range(W):
             if rows[lane] < n_rows:

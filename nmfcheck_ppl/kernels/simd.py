@@ -16,8 +16,6 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from .compile import kernel
-
 # Wider lanes than the CPU has would spill out of its registers.
 WIDTH = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 PART = 8  # the topics that `gather` reads at once
@@ -39,7 +37,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
 
 
-@kernel
+@extending.register_jitable
 def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
     """It starts on a cache line, so that no lanes lie across two."""
     room = np.zeros(size + _LINE, dtype)
@@ -100,6 +98,17 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
         builder.call(function, [address, *hints])
 
     return types.void(array, types.intp), build
+
+
+@intrinsic
+def take_number(_: Any, counters: Any, position: Any) -> Any:
+    """Add 1 to counters[position] and return what it was, in one step for all threads."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(counters)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[1].type(1), "monotonic")
+
+    return types.intp(counters, types.intp), build
 
 
 @intrinsic

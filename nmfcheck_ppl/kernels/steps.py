@@ -6,11 +6,12 @@ import numpy as np
 from numba.extending import register_jitable
 
 from .compile import inner_kernel, kernel
+from .derivatives import triangle_row
 from .elementary import maximum, sqrt
 from .simd import WIDTH as W
-from .simd import clear, fill, load, store
+from .simd import fill, load, store
+from .sweeps import dot, sweep
 
-SWEEPS = 5
 LOWEST_SHARE = 0.2  # the quadratic is trusted only until an entry falls to this share of itself
 MAX_STRETCH = 100
 
@@ -59,6 +60,7 @@ def newton_step(
     linear: np.ndarray,
     hessian: np.ndarray,
     root_length: int,
+    diagonals: np.ndarray,
     pseudo: np.ndarray,
     k: int,
     first_free: int,
@@ -75,73 +77,38 @@ def newton_step(
     which makes a lone entry's step exact, and is 1 at the optimum. The sweeps find each entry's
     move times its stretch.
 
-    With a `root_length`, `hessian` holds R of k x root_length, and the Hessian is R R'.
+    `hessian` is a triangle or, with a `root_length`, a root. If there are `diagonals`, the
+    triangle is an old one, and is rescaled to them.
     """
-    padded = len(current) // W
-    size = len(current)
-    moves, lowest, bends, inverses = work, work[size:], work[2 * size :], work[3 * size :]
+    size = k * W
+    moves, lowest, bends = work, work[size:], work[2 * size :]
+    inverses, scales, tiny = work[3 * size :], work[4 * size :], floor * floor
     for a in range(k):
-        value = load(current, a * W)
+        at = a * W
+        value = load(current, at)
         inverse = 1 / maximum(value, floor)
         barrier = load(pseudo, 0) * inverse
-        up = barrier - load(gradient, a * W)
-        down = load(linear, a * W)
+        up = barrier - load(gradient, at)
+        down = load(linear, at)
         stretch = sqrt((down + floor) / maximum(up, down / MAX_STRETCH + floor))
         stretch = stretch if stretched else fill(stretch, 1)
-        store(linear, a * W, 1 / stretch)  # from here on `linear` undoes the stretches
-        store(gradient, a * W, (down - up) * load(linear, a * W))
-        store(moves, a * W, fill(value, 0))
-        store(lowest, a * W, stretch * (maximum(LOWEST_SHARE * value, floor) - value))
-        store(bends, a * W, barrier * inverse)
+        store(linear, at, 1 / stretch)  # from here on `linear` undoes the stretches
+        store(gradient, at, (down - up) * load(linear, at))
+        store(moves, at, fill(value, 0))
+        store(lowest, at, stretch * (maximum(LOWEST_SHARE * value, floor) - value))
+        bend, scale = barrier * inverse, fill(value, 1)
         if root_length:
-            diagonal = _squares(hessian, a * root_length * W, root_length)
+            diagonal = bend + dot(hessian, at * root_length, hessian, at * root_length, root_length)
         else:
-            diagonal = load(hessian, (a * padded + a) * W)
-            for b in range(a):
-                store(hessian, (b * padded + a) * W, load(hessian, (a * padded + b) * W))
-        store(inverses, a * W, 1 / maximum(diagonal + barrier * inverse, floor * floor))
-
-    through_root = work[4 * size :]  # R' times the moves
-    clear(through_root, root_length)
-    change, last = fill(work, 0), 0
-    for _ in range(SWEEPS):
-        for a in range(first_free, k):
-            move = load(moves, a * W)
-            slope = load(gradient, a * W) + load(bends, a * W) * move
-            if root_length:
-                slope += _move_and_read(hessian, root_length, last, change, a, through_root)
-            moved = maximum(move - slope * load(inverses, a * W), load(lowest, a * W))
-            store(moves, a * W, moved)
-            change, last = moved - move, a
-            for b in range(0 if root_length else k):
-                entry = load(hessian, (a * padded + b) * W)
-                store(gradient, b * W, load(gradient, b * W) + change * entry)
+            formed = load(hessian, triangle_row(a) + at)
+            if len(diagonals):
+                scale = sqrt(load(diagonals, at)) / sqrt(maximum(formed, tiny))
+            diagonal = bend = bend + (load(diagonals, at) if len(diagonals) else formed)
+        store(bends, at, bend)
+        store(scales, at, scale)
+        store(inverses, at, 1 / maximum(diagonal, tiny))
+    entries = moves, lowest, bends, inverses, scales
+    sweep(gradient, hessian, root_length, k, first_free, entries, work[5 * size :])
     for a in range(k):
         value = load(current, a * W) + step_size * load(moves, a * W) * load(linear, a * W)
         store(trial, a * W, maximum(value, floor) if a >= first_free else value)
-
-
-@register_jitable(forceinline=True)
-def _squares(root: np.ndarray, first: int, length: int) -> Any:
-    even = odd = fill(root, 0)
-    for at in range(first, first + length * W, 2 * W):
-        even += load(root, at) * load(root, at)
-        odd += load(root, at + W) * load(root, at + W)
-    return even + odd
-
-
-@register_jitable(forceinline=True)
-def _move_and_read(
-    root: np.ndarray, length: int, moved: int, change: Any, read: int, through: np.ndarray
-) -> Any:
-    """Add a change of one entry to `through`, and return what all moves add to another's slope."""
-    moved, read = moved * length * W, read * length * W
-    even = odd = fill(root, 0)
-    for at in range(0, length * W, 2 * W):
-        first = load(through, at) + change * load(root, moved + at)
-        second = load(through, at + W) + change * load(root, moved + at + W)
-        store(through, at, first)
-        store(through, at + W, second)
-        even += first * load(root, read + at)
-        odd += second * load(root, read + at + W)
-    return even + odd

@@ -100,12 +100,13 @@ def thread_map[Item, Result](
         return [future.result() for future in futures]
 
 
-def in_step(function: Callable[[int], None], width: int) -> None:
-    """Call it with each number below `width`, at once. This thread takes 0, which saves a wake."""
+def with_helpers(job: Callable[[], None], width: int) -> None:
+    """Run a job that shares out its own work on `width` threads, of which this is one."""
     if width == 1:
-        return function(0)
+        return job()
     with task_group() as submit:
-        helpers = [submit(function, thread) for thread in range(1, width)]
-        function(0)
+        helpers = [submit(job) for _ in range(1, width)]
+        job()
         for helper in helpers:
-            helper.result()
+            if not helper.cancel():  # one that has not begun would find nothing left
+                helper.result()

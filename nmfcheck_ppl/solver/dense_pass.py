@@ -12,7 +12,8 @@ import numpy as np
 from ..kernels.batch import CountBatch
 from ..kernels.cell_terms import GAUSSIAN, cell, empty_cell, is_linear
 from ..kernels.newton import FLOOR, RATE_FLOOR, Pull
-from ..kernels.steps import LOWEST_SHARE, MAX_STRETCH, SWEEPS, pushed
+from ..kernels.steps import LOWEST_SHARE, MAX_STRETCH, pushed
+from ..kernels.sweeps import SWEEPS
 from ..parameters.estimates import Estimates
 from .device_batch import DeviceBatch
 from .objective import Form, Problem, by_run

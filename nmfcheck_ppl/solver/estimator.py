@@ -190,6 +190,7 @@ class Estimator:
             reachable = np.maximum(wanted.absolute, noise * (dtype is np.float32))
             descent = self._minimise(
                 counts, members[runs], estimates.take(runs), folds, dtype,
+                age=min(map(len, after), default=1) - 1,
                 tolerance=wanted._replace(absolute=reachable),
                 em_steps=em_steps * is_linear(self.family.cell_terms),
                 max_iterations=max_iterations or _MOST_ITERATIONS, on_iteration=on_iteration,
@@ -222,6 +223,7 @@ class Estimator:
         start: Estimates,
         folds: Folds | None,
         dtype: type,
+        age: int,
         **options: Any,
     ) -> Descent:
         form, problem = self._pose(counts, members, start, folds)
@@ -233,7 +235,7 @@ class Estimator:
             passes, context = dense_pass.DensePass(np.dtype(dtype)), device_batch.exact_arithmetic()
         else:
             kind = GaussianPass if form.kind == GAUSSIAN else SparsePass
-            passes, context = kind(counts, dtype), nullcontext()
+            passes, context = kind(counts, dtype, age), nullcontext()
         with context:
             problem = passes.place(form, problem, counts, start)
             return minimise(passes, form, problem, start.loadings, start.factors, **options)

@@ -19,6 +19,7 @@ from .objective import Array, Form, Problem, penalty, pull, topic_scales
 
 _FIRST_PUSH, _PUSH_GROWTH, _PUSH_CUT, _CEILING_GROWTH = 0.4, 1.1, 0.6, 1.02
 _RESCALE_EVERY = 16  # often enough to stop extrapolation from drifting in scale
+_LONGEST_QUARTER = 32  # iterations: a run that creeps would otherwise hardly ever end
 
 
 class Pass(Protocol):
@@ -70,6 +71,7 @@ class Point(NamedTuple):
 
 class Iterate(NamedTuple):
     best: Point
+    tried: Array  # the objective after the latest step, even if that was taken back
     objective: Array  # at the latest point, which need not be the best
     factors: Array  # at the latest point
     proposal: Array  # the Newton update of the latest point's loadings
@@ -119,7 +121,8 @@ def minimise(
     converged, iterations = np.zeros(len(runs), bool), np.zeros(len(runs), int)
     for iteration in range(1, max_iterations + 1):
         rescale = form.prior != "none" or not passes.can_shrink or iteration % _RESCALE_EVERY == 0
-        state = advance(passes, form, rescale, problem, state)
+        is_last = passes.can_shrink and iteration == max_iterations
+        state = advance(passes, form, (rescale, is_last), problem, state)
         live = running[runs]
         result.objective[runs[live]] = np.asarray(state.best.objective)[live]
         result.half_deviance[runs[live]] = np.asarray(state.best.half_deviance)[live]
@@ -127,9 +130,10 @@ def minimise(
         clock.append(time.perf_counter())
         on_iteration()
 
-        first = iteration - np.maximum(2, (tolerance.head_start[runs] + iteration) // 4)
+        quarter = (tolerance.head_start[runs] + iteration) // 4
+        first = iteration - np.minimum(np.maximum(quarter, 2), _LONGEST_QUARTER)
         earlier = np.where(first >= 0, objectives[np.maximum(first, 0), runs], np.inf)
-        spread = np.maximum(earlier, np.asarray(state.objective)) - result.objective[runs]
+        spread = np.maximum(earlier, np.asarray(state.tried)) - result.objective[runs]
         settled = spread <= (tolerance.absolute + tolerance.relative * result.half_deviance)[runs]
         broken = ~np.isfinite(result.objective[runs])
         done = live & (settled | broken | (iteration == max_iterations))
@@ -178,6 +182,7 @@ def _begin(
     best = Point(loadings, factors, objective, half_deviance)
     return Iterate(
         best=best,
+        tried=objective,
         objective=objective,
         factors=factors,
         proposal=proposal,
@@ -190,8 +195,11 @@ def _begin(
     )
 
 
-def _advance(passes: Pass, form: Form, rescale: bool, problem: Problem, state: Iterate) -> Iterate:
-    xp = state.factors.__array_namespace__()
+def _advance(
+    passes: Pass, form: Form, occasion: tuple[bool, bool], problem: Problem, state: Iterate
+) -> Iterate:
+    """The last iteration's proposal is never used, so a cheap EM step takes its loss."""
+    xp, (rescale, is_last) = state.factors.__array_namespace__(), occasion
     plain_loadings, pushes = state.proposal, state.push * state.pushing
     loadings = passes.push(plain_loadings, state.last_loadings, pushes)
     plain_factors, _ = _update(passes, form, problem, 1, state.factors, loadings, state.step_size)
@@ -200,7 +208,9 @@ def _advance(passes: Pass, form: Form, rescale: bool, problem: Problem, state: I
         scales = topic_scales(form, problem, loadings, factors)
         loadings, plain_loadings = loadings * scales, plain_loadings * scales
         factors, plain_factors = factors / scales, plain_factors / scales
-    proposal, half_deviance = _update(passes, form, problem, 0, loadings, factors, state.step_size)
+    proposal, half_deviance = _update(
+        passes, form, problem, 0, loadings, factors, state.step_size, em=is_last
+    )
     objective = half_deviance + penalty(form, problem, loadings, factors)
 
     record = objective <= state.best.objective
@@ -212,6 +222,7 @@ def _advance(passes: Pass, form: Form, rescale: bool, problem: Problem, state: I
     back = best.objective, best.factors, best.loadings, best.loadings, best.factors
     return Iterate(  # type: ignore[misc]
         best,
+        objective,
         *passes.choose(go_on, onward, back),
         push=xp.where(fell, xp.minimum(ceiling, state.push * _PUSH_GROWTH), state.push * _PUSH_CUT),
         ceiling=ceiling,

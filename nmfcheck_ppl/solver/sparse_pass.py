@@ -13,7 +13,8 @@ from ..kernels.simd import WIDTH
 from ..kernels.steps import push_runs
 from ..parameters.empty_cells import LONGEST_CALL, WORTH_THREADS, EmptySums, empty_sums
 from ..parameters.estimates import Estimates, Folds
-from ..runtime.threads import in_step, keep_heap_warm, n_threads, stop_if_abandoned, thread_map
+from ..runtime.threads import keep_heap_warm, n_threads, stop_if_abandoned, thread_map, with_helpers
+from .kept_hessians import KeptHessians
 from .objective import Form, Problem, by_run
 from .rare_terms import RareTerms, has_rare_terms
 
@@ -21,27 +22,29 @@ from .rare_terms import RareTerms, has_rare_terms
 class SparsePass:
     """Updates one side of each run.
 
-    `Problem.counts` is each run's place in the batch, and its `RareTerms` if the pass has them.
+    `Problem.counts` holds each run's matrix in the batch, its `RareTerms` if the pass has them, and
+    its place among the kept Hessians. `age` is the number of iterations that the runs have had.
     """
 
     can_shrink: ClassVar[bool] = True  # finished runs may leave the batch
 
-    def __init__(self, batch: CountBatch, dtype: type) -> None:
+    def __init__(self, batch: CountBatch, dtype: type, age: int = 0) -> None:
         keep_heap_warm()
-        self.dtype = np.dtype(dtype)
+        self.dtype, self.age = np.dtype(dtype), age
         self.no_sums = EmptySums(np.empty((0, 0, 0), dtype), np.zeros((1, 1)))
         self.nonzeros = len(batch.values) / len(batch)
         each = thread_map if len(batch.values) > WORTH_THREADS else map
         self.bands = list(each(lambda axis: packed(batch, axis, dtype), (0, 1)))
 
     def place(self, form: Form, problem: Problem, counts: CountBatch, start: Estimates) -> Problem:
+        n_runs, _, k = start.loadings.shape
+        self.hessians = [KeptHessians(bands, n_runs, k, self.age) for bands in self.bands]
         rare: Any = ()
-        if has_rare_terms(form, counts, start.loadings.shape[2]):
+        if has_rare_terms(form, counts, k):
             sides = (np.maximum(a, FLOOR[self.dtype.itemsize], dtype=self.dtype) for a in start[:2])
             rare = RareTerms.at(form.kind, counts, *_at(problem, *sides))
-        return problem._replace(
-            counts=(problem.counts, rare), adjustments=problem.adjustments.astype(self.dtype)
-        )
+        placed = problem.counts, rare, np.arange(n_runs)
+        return problem._replace(counts=placed, adjustments=problem.adjustments.astype(self.dtype))
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
@@ -80,21 +83,22 @@ class SparsePass:
         losses = np.empty((n_runs, -(-n_rows // WIDTH)))
         work = int(n_runs * self.nonzeros * k)
         width = n_threads() if work > WORTH_THREADS else 1
-        n_parts = width * (1 + work // (width * LONGEST_CALL))
+        taken = np.zeros((1 + work // (width * LONGEST_CALL), n_runs), np.intp)
         floors = FLOOR[self.dtype.itemsize], RATE_FLOOR[self.dtype.itemsize]
         multipliers = _multipliers(problem, axis)
+        kept = self.hessians[axis].next(problem.counts[2], em)
 
-        def run(thread: int) -> None:
-            for part in range(thread, n_parts, width):
+        def run() -> None:
+            for part in range(len(taken)):
                 stop_if_abandoned()
                 update_rows(
                     self.bands[axis], members, own, other, problem.sides[axis],
-                    problem.sides[1 - axis], multipliers, empty.slopes, pull, form.kind, step_sizes,
-                    em, with_loss, form.n_fixed if axis else 0, floors, updated, losses, part,
-                    n_parts,
+                    problem.sides[1 - axis], multipliers, empty.slopes, pull, kept, form.kind,
+                    step_sizes, em, with_loss, form.n_fixed if axis else 0, floors, updated, losses,
+                    part, taken,
                 )  # fmt: skip
 
-        in_step(run, width)
+        with_helpers(run, width)
         return updated, losses.sum(axis=1) + empty.losses.sum(axis=1)
 
 
