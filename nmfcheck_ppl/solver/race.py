@@ -25,6 +25,8 @@ _RANDOM_HEAT, _NEAR_HEAT = (4, 10), (1, 4)  # EM steps, and iterations
 _MAX_PARAMETERS = 4_000_000  # in one batch of starts
 _WORTH_THREADS = 50_000  # nonzeros x topics
 _ROUGH_STEPS = 2
+# The lead seldom changes late, so a round of more iterations is run only if it costs less.
+_SURE_ROUND, _COSTLY_ROUND = 16, 2e8  # iterations, and nonzeros x topics x iterations
 _WORTH_GAINING = 0.1  # null standard deviations of the KL
 _N_ANCHORED, _POOL_FROM = 4, 16  # starts, and topics
 _AT_ITS_END = 0.0015  # of the loss: clustered starts that gain less are all that is needed
@@ -56,7 +58,8 @@ class Race:
             runs, rngs = self._with_anchored(runs, rngs[:_N_ANCHORED]), rngs[_N_ANCHORED:]
         runs += self._heat(repeat(random), rngs, _RANDOM_HEAT)
         iterations, most = _NEAR_HEAT[1], max(2, len(runs) // 4 * 2)
-        while len(runs := self._contenders(runs)[:most]) > 1:
+        longest = max(_SURE_ROUND, _COSTLY_ROUND / (self._work + 1))
+        while len(runs := self._contenders(runs)[:most]) > 1 and 2 * iterations <= longest:
             iterations, most = 2 * iterations, max(2, -(-most // 2))
             runs = self._run_on(runs, iterations)
         return runs[0]
