@@ -75,7 +75,7 @@ def test_steps_that_fail_are_not_taken_for_convergence(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("gain", "earlier", "iterations"), [(0, 60, 2), (100, 60, 19), (100, 600, 32)]
+    ("gain", "earlier", "iterations"), [(0, 60, 2), (100, 60, 19), (100, 600, 64)]
 )
 def test_the_last_quarter_of_the_iterations_reaches_back_into_earlier_stages(
     gain, earlier, iterations

@@ -19,7 +19,7 @@ from .objective import Array, Form, Problem, penalty, pull, topic_scales
 
 _FIRST_PUSH, _PUSH_GROWTH, _PUSH_CUT, _CEILING_GROWTH = 0.4, 1.1, 0.6, 1.02
 _RESCALE_EVERY = 16  # often enough to stop extrapolation from drifting in scale
-_LONGEST_QUARTER = 32  # iterations: a run that creeps would otherwise hardly ever end
+_LONGEST_QUARTER = 64  # iterations: a run that creeps would otherwise hardly ever end
 
 
 class Pass(Protocol):

@@ -26,7 +26,7 @@ _MAX_PARAMETERS = 4_000_000  # in one batch of starts
 _WORTH_THREADS = 50_000  # nonzeros x topics
 _ROUGH_STEPS = 2
 # The lead seldom changes late, so a round of more iterations is run only if it costs less.
-_SURE_ROUND, _COSTLY_ROUND = 16, 2e8  # iterations, and nonzeros x topics x iterations
+_SURE_ROUND, _COSTLY_ROUND = 32, 2e8  # iterations, and nonzeros x topics x iterations
 _WORTH_GAINING = 0.1  # null standard deviations of the KL
 _N_ANCHORED, _POOL_FROM = 4, 16  # starts, and topics
 _AT_ITS_END = 0.0015  # of the loss: clustered starts that gain less are all that is needed
