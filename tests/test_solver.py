@@ -9,6 +9,7 @@ from nmfcheck_ppl.families.family import as_family
 from nmfcheck_ppl.kernels.batch import CountBatch
 from nmfcheck_ppl.parameters.estimates import Estimates
 from nmfcheck_ppl.parameters.priors import Prior
+from nmfcheck_ppl.runtime.threads import one_core
 from nmfcheck_ppl.solver import kept_hessians, sparse_pass
 from nmfcheck_ppl.solver.estimator import Estimator
 
@@ -59,6 +60,15 @@ def test_each_run_keeps_its_own_hessians_when_others_leave_the_batch(monkeypatch
     together = solver().descend(CountBatch.join(counts), Estimates.join(starts))
     for i, run in enumerate(alone):
         np.testing.assert_array_equal(together.estimates.factors[i], run.estimates.factors[0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_race_of_starts_of_different_ages_does_not_depend_on_the_cores(seed):
+    """Random starts have had more iterations than the others, and may share a batch with them."""
+    X = long_rows(8)[0].view()
+    with one_core():
+        alone = nc.fit(X, 12, n_starts=16, seed=seed)
+    np.testing.assert_array_equal(nc.fit(X, 12, n_starts=16, seed=seed).factors, alone.factors)
 
 
 def test_steps_that_fail_are_not_taken_for_convergence(monkeypatch):

@@ -74,7 +74,7 @@ def fit(
     prior : Prior, optional
         Find the posterior mode in log or softmax coordinates: NumPyro's least potential energy.
     init : Fit, optional
-        The one start.
+        The one start. It brings its family, but not its prior or its fixed topics.
     fixed_factors : terms x topics table, Counts or Fit, optional
         Topics to hold fixed, such as known signatures, matched to the terms by label.
     adjust_for : metadata column or labels, optional

@@ -162,13 +162,15 @@ class Estimator:
         em_steps: int = 1,
         max_iterations: int | None = None,
         after: Sequence[np.ndarray] = (),
+        age: int = 0,
         on_iteration: Callable[[], Any] = lambda: None,
     ) -> Solution:
         """Minimise the objective at the start's dispersions.
 
         One matrix may have many starts. Float32 does the bulk of the work; a run goes on in float64
         if it needs the precision or has failed. With `max_iterations` it is a trial, cut there.
-        `after` holds the traces of the stages that these runs go on from.
+        `after` holds the traces of the stages that these runs go on from. The runs are taken to
+        have had `age` iterations, and older ones form their Hessians less often.
         """
         n_runs = len(start.loadings)
         members = np.arange(n_runs) % len(counts)
@@ -189,8 +191,7 @@ class Estimator:
             noise = _FLOAT32_NOISE * np.sqrt(squares[runs])
             reachable = np.maximum(wanted.absolute, noise * (dtype is np.float32))
             descent = self._minimise(
-                counts, members[runs], estimates.take(runs), folds, dtype,
-                age=min(map(len, after), default=1) - 1,
+                counts, members[runs], estimates.take(runs), folds, dtype, age,
                 tolerance=wanted._replace(absolute=reachable),
                 em_steps=em_steps * is_linear(self.family.cell_terms),
                 max_iterations=max_iterations or _MOST_ITERATIONS, on_iteration=on_iteration,

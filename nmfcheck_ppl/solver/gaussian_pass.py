@@ -18,7 +18,7 @@ _BLOCK_CELLS = 260_000
 class GaussianPass(SparsePass):
     """It visits no cell. BLAS forms the product, and the Newton step adds the rates' squares."""
 
-    def __init__(self, batch: CountBatch, dtype: type, age: int = 0) -> None:
+    def __init__(self, batch: CountBatch, dtype: type, age: int) -> None:
         no_cells = np.zeros_like(batch.indptr), batch.indices[:0], batch.values[:0]
         super().__init__(CountBatch(*no_cells, batch.shape), dtype, age)
         is_dense = len(batch.values) > _DENSE_FROM * math.prod(batch.shape)

@@ -137,14 +137,20 @@ class Race:
 
     def _run_on(self, runs: list[Solution], iterations: int) -> list[Solution]:
         ended = [run for run in runs if run.converged[0]]
+        age = min(len(run.traces[0]) for run in runs) - 1  # of all, so that batches do not matter
         for batch in self._batches([run for run in runs if not run.converged[0]]):
             starts = Estimates.join([run.estimates for run in batch])
-            later = self._descend(starts, 0, iterations, [run.traces[0] for run in batch])
+            later = self._descend(starts, 0, iterations, [run.traces[0] for run in batch], age)
             ended += map(Solution.then, batch, later, strict=True)
         return ended
 
     def _descend(
-        self, starts: Estimates, em_steps: int, iterations: int, after: Sequence[np.ndarray] = ()
+        self,
+        starts: Estimates,
+        em_steps: int,
+        iterations: int,
+        after: Sequence[np.ndarray] = (),
+        age: int = 0,
     ) -> list[Solution]:
         """A share of the runs for each core, which wastes less than sharing out each pass."""
         n_runs = len(starts.loadings)
@@ -153,7 +159,7 @@ class Race:
             runs = self.estimator.descend(
                 self.counts, starts.take(part), folds=self.folds, em_steps=em_steps,
                 max_iterations=iterations, on_iteration=self.on_iteration,
-                after=[after[run] for run in part if after],
+                after=[after[run] for run in part if after], age=age,
             )  # fmt: skip
             return [runs.run(i) for i in range(len(part))]
 

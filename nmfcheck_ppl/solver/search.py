@@ -134,8 +134,8 @@ def converge(
         estimates, options = stages[-1].estimates, options | {"em_steps": 0}
         if i and not stages[-1].has_moved[0]:
             break
-    last = estimator.descend(
-        counts, estimates, folds=folds, after=() if stages else after, **options
-    )
+    if after and not stages:
+        options |= {"after": after, "age": len(after[0]) - 1}
+    last = estimator.descend(counts, estimates, folds=folds, **options)
     solution = reduce(Solution.then, [*stages, last])
     return solution._replace(estimates=estimator.settled(counts, solution.estimates, folds))

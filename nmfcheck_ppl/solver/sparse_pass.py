@@ -28,7 +28,7 @@ class SparsePass:
 
     can_shrink: ClassVar[bool] = True  # finished runs may leave the batch
 
-    def __init__(self, batch: CountBatch, dtype: type, age: int = 0) -> None:
+    def __init__(self, batch: CountBatch, dtype: type, age: int) -> None:
         keep_heap_warm()
         self.dtype, self.age = np.dtype(dtype), age
         self.no_sums = EmptySums(np.empty((0, 0, 0), dtype), np.zeros((1, 1)))
