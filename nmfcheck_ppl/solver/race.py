@@ -137,8 +137,10 @@ class Race:
 
     def _run_on(self, runs: list[Solution], iterations: int) -> list[Solution]:
         ended = [run for run in runs if run.converged[0]]
-        age = min(len(run.traces[0]) for run in runs) - 1  # of all, so that batches do not matter
-        for batch in self._batches([run for run in runs if not run.converged[0]]):
+        going = [run for run in runs if not run.converged[0]]
+        # One age for all, so that a result does not depend on its batch.
+        age = min((len(run.traces[0]) - 1 for run in going), default=0)
+        for batch in self._batches(going):
             starts = Estimates.join([run.estimates for run in batch])
             later = self._descend(starts, 0, iterations, [run.traces[0] for run in batch], age)
             ended += map(Solution.then, batch, later, strict=True)
